@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-EXTRAS := edge openvino ray tensorrt-rtx test-loadgen test-triton xla xla-tpu
+EXTRAS := edge lm-eval openvino ray tensorrt-rtx test-loadgen test-triton xla xla-tpu
 
 .PHONY: demo setup extras docs lint test test-fast test-heavy test-long test-hardware
 

@@ -5,21 +5,25 @@ import email.utils
 import functools
 import ipaddress
 import logging
+import os
 import re
 import socket
 import ssl
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, urlsplit
 
-from chiptrial.errors import InputError
+from chiptrial.errors import CandidateError, InputError
+from chiptrial.masking import quoted
 
 if TYPE_CHECKING:
     import httpx
 
 log = logging.getLogger(__name__)
 
+_MAX_BODY_BYTES = 64 * 2**20
 RATE_LIMITED = 429
 _MOST_WAIT_S = 300.0  # for one request, in all
 _LONGEST_BACKOFF_S = 60.0
@@ -144,3 +148,46 @@ def _retry_after_s(headers: Mapping[str, str]) -> float | None:
             return float(stated) * unit_s
     date = email.utils.parsedate_tz(stated)
     return email.utils.mktime_tz(date) - time.time() if date else None
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: bytes
+    headers: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Client:
+    """For single requests, outside any timed run."""
+
+    url: str
+    key: str = field(default="", repr=False)
+    key_header: str = "Authorization"
+
+    @property
+    def headers(self) -> dict[str, str]:
+        scheme = "Bearer " if self.key_header.lower() == "authorization" else ""
+        return {self.key_header: scheme + self.key} if self.key else {}
+
+    def send(self, path: str, body: bytes | None, timeout_s: float) -> Reply:
+        """Raises OSError if there is no answer."""
+        headers = self.headers | ({} if body is None else {"Content-Type": "application/json"})
+        with patient_request(url_at(self.url, path), body, headers, timeout_s) as response:
+            answer = bytearray()
+            for piece in response.iter_raw():
+                answer += piece
+                if len(answer) >= _MAX_BODY_BYTES:
+                    break
+            return Reply(response.status_code, bytes(answer), response.headers)
+
+    def quoted(self, text: str) -> str:
+        return quoted(text, self.key)
+
+
+def api_key_in(variable: str | None) -> str:
+    key = os.environ.get(variable, "").strip() if variable else ""
+    if variable and not re.fullmatch(r"[ -~]+", key):
+        problem = "holds characters that no header can" if key else "is not set"
+        raise CandidateError(f"The variable {variable} {problem}. Put the server's key in it.")
+    return key

@@ -44,6 +44,8 @@ def check_model(inputs: Inputs) -> list[str]:
     spec, trial = inputs.spec, inputs.kind.trial
     try:
         context = open_context(spec, inputs.data, PROFILES["smoke"])  # any profile would do
+        for name in spec.with_own_models:
+            trial.exports_of(context.of(name))
         return [*trial.exports_of(context).warnings, *_rejections(context)]
     except UnfetchedError as error:
         trial.check_scoring(spec, inputs.data)

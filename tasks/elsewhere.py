@@ -36,11 +36,11 @@ def find_evidence(
     """
     name, paths = candidate.name, bundles.kept(project, context.workload.name, candidate.name)
     hashes = files_sha256(context.spec, name) if paths else {}
-    parts, refusals = [], []
+    parts, refusals, conditions = [], [], context.of(name).conditions
     for path in paths:
         label, evidence = bundles.read_bundle(path)
         about, stated = evidence.about, candidate.deployment()
-        if difference := bundles.difference(label, about, context.conditions, stated, hashes):
+        if difference := bundles.difference(label, about, conditions, stated, hashes):
             refusals.append(f"The evidence imported for {name} is unused: {difference}.")
         elif about.stop is None or about.stop.rejected:
             return Found(path, is_whole=True)
@@ -61,7 +61,7 @@ class RemoteEvidence:
 
     def __init__(self, project: Path, context: TrialContext, candidate: Candidate) -> None:
         stated = [
-            context.conditions,
+            context.of(candidate.name).conditions,
             candidate.deployment(),
             candidate.left_out,
             candidate.placement,

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from chiptrial.errors import InputError
 from chiptrial.execution.cache import StageCache
 from chiptrial.execution.local import LocalExecutor
 from chiptrial.execution.pace import Pace
 from chiptrial.execution.steps import Listener, StepRunner
 from chiptrial.inputs.expectations import CHECKS_VERSION, check_data
+from chiptrial.meters.spending import SpendCap
 from chiptrial.preflight import read_inputs
 from chiptrial.project import state_folder
 from chiptrial.spec.base import Spec, digest
@@ -33,7 +35,7 @@ from chiptrial.tracking.gates import gates_history
 from chiptrial.tracking.imports import attached_results
 from chiptrial.tracking.registered_models import with_registered_model
 from chiptrial.trial.candidate import CandidateTrial, candidate_trials
-from chiptrial.trial.context import open_context
+from chiptrial.trial.context import TrialContext, open_context
 from chiptrial.watch.sources import for_run_cause
 
 
@@ -84,7 +86,9 @@ class Evaluation:
         found = self.checked("check", "the dataset", [stated, hashes], lambda: check_data(data))
         self.warnings = [*inputs.warnings, *found]
         spec = with_registered_model(inputs.spec, project)
-        self.context = open_context(spec, data, PROFILES[request.profile])
+        cap = SpendCap.begin(project, spec.prices.currency)
+        self.context = open_context(spec, data, PROFILES[request.profile], cap)
+        self.warnings += _beyond_the_cap(self.context, request) if cap else []
         self.record_context = self._unpinned()
         self.imported: dict[str, Path] = {}  # by candidate
         self.measured_elsewhere: set[str] = set()  # those of them whose trial is whole
@@ -140,15 +144,14 @@ class Evaluation:
 
     def _unpinned(self) -> RecordContext:
         """All of it that can be had without writing to the project."""
-        model, data = self.context.workload.model, self.context.data
+        context, data = self.context, self.context.data
         main = data.evaluation
         return RecordContext(
             created_at=datetime.datetime.now(datetime.UTC),
             profile=self.request.profile,
             until=self.request.stops_at,
-            model=ModelInfo(
-                id=model.id, revision=model.revision, commit=self.context.source.commit
-            ),
+            model=_model_info(context),
+            own_models={name: _model_info(context.of(name)) for name in context.own_sources},
             dataset=DatasetInfo(file=main.path.name, rows=len(main.texts), sha256=main.sha256),
             dataset_origins=data.origins,
             method_version=self.context.conditions.method_version,
@@ -156,3 +159,19 @@ class Evaluation:
             inputs_sha256=self.context.inputs_sha256,
             command=self.request.command(self.project),
         )
+
+
+def _beyond_the_cap(context: TrialContext, request: RunRequest) -> list[str]:
+    """A warning of each bill that it cannot see. Raises InputError for a hosted API's."""
+    workload, hosted = context.workload, {each.id for each in context.prices.offers if each.api}
+    for index, candidate in enumerate(workload.candidates):
+        if request.ray and candidate.placement and hosted.intersection(candidate.offers):
+            problem = "sends a hosted API's trial where --max-spend cannot count it. Remove it."
+            raise InputError(context.spec.file.problem(["candidates", index, "placement"], problem))
+    judges = {gate.judge.model for gate in workload.gates.quality_gates if gate.judge}
+    return [f"--max-spend does not count the judge {name}, which has no price." for name in judges]
+
+
+def _model_info(context: TrialContext) -> ModelInfo:
+    model = context.workload.model
+    return ModelInfo(id=model.id, revision=model.revision, commit=context.source.commit)

@@ -1,6 +1,5 @@
 """Where each candidate's trial is taken: on this host, or on a node of a Ray cluster."""
 
-import contextlib
 import logging
 import platform
 import tempfile
@@ -10,7 +9,6 @@ from pathlib import Path
 from prefect import State
 from prefect.futures import as_completed, wait
 
-from chiptrial.errors import CandidateError
 from chiptrial.execution.ray_cluster import Cluster, NodeNeeds, RayNode, connected
 from chiptrial.execution.shipping import Shipment
 from chiptrial.execution.steps import HostError, HostLostError, Listener, StepRunner
@@ -21,7 +19,6 @@ from chiptrial.spec.evidence.schema import Stop
 from chiptrial.spec.portable import without_paths
 from chiptrial.spec.stages import Stage
 from chiptrial.spec.workload.cluster import ClusterSettings
-from chiptrial.targets.registry import find_target
 from chiptrial.tasks.elsewhere import RemoteEvidence, label_of, pack_evidence
 from chiptrial.tasks.evaluation import Evaluation
 from chiptrial.tasks.race import Race, race_of
@@ -48,18 +45,10 @@ def on_their_hosts(
         measure(trials, race)
 
     address = evaluation.request.ray if evaluation.reaches("screen") else None
-    here = [trial for trial in evaluation.trials if not address or _is_at_a_url(trial)]
+    here = [trial for trial in evaluation.trials if not address or trial.is_at_a_url]
     if address and (away := [trial for trial in evaluation.trials if trial not in here]):
         _on_cluster(evaluation, away, stages, race, address)
     stages(here)
-
-
-def _is_at_a_url(trial: CandidateTrial) -> bool:
-    """Its server is up already, and its address is one that this host was given."""
-    with contextlib.suppress(CandidateError):  # the target may be installed on the nodes alone
-        serving = find_target(trial.candidate.target).serving(trial.deployment)
-        return serving == "url" and trial.candidate.placement is None
-    return False
 
 
 def _on_cluster(
@@ -90,7 +79,9 @@ def shipment_of(evaluation: Evaluation) -> Shipment:
     project_id = digest([platform.node(), str(evaluation.project.resolve()), workload.name])[:16]
     usual = "fetch" if context.task.generates_text else "ship"  # by the size of their models
     ships_hub_model = ((workload.cluster and workload.cluster.hub_model) or usual) == "ship"
-    return Shipment(project_id, context.spec, context.data, context.source, ships_hub_model)
+    return Shipment(
+        project_id, context.spec, context.data, context.source, ships_hub_model, context.own_sources
+    )
 
 
 @stage("on Ray", "on Ray {remote.name}")

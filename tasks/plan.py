@@ -1,6 +1,5 @@
 """What a run would do or reuse, found without loading a model or starting a server."""
 
-from collections import defaultdict
 from pathlib import Path
 
 from chiptrial.execution.steps import Listener
@@ -10,6 +9,13 @@ from chiptrial.spec.base import Spec
 from chiptrial.spec.stages import Stage, StageRun, merged
 from chiptrial.tasks.evaluation import Evaluation, RunRequest
 from chiptrial.tasks.race import replay_race
+from chiptrial.tasks.trial_costs import (
+    ApiTrial,
+    TrialElsewhere,
+    api_trial,
+    cheapest_rented,
+    trial_elsewhere,
+)
 from chiptrial.trial.candidate import CandidateTrial
 from chiptrial.trial.schedule import forecast
 
@@ -21,12 +27,17 @@ class Plan(Spec):
     """Times and costs here are estimates, not measurements."""
 
     stages: list[StageRun]
-    stopped: dict[str, str]  # why a candidate will not be measured here
     imported: list[str]
-    rough_seconds: float  # of the whole trial, which a race may cut short
+    stopped: dict[str, str]  # why a candidate will not be measured here
+    elsewhere: list[TrialElsewhere]  # of those, the ones that another host could measure
+    apis: list[ApiTrial]
+    rough_seconds: float  # of the whole trial on all hosts together, which a race may cut short
+    is_race: bool
     steps_left: int
     steps_timed_before: int  # those of them whose like this host has taken; the rest are guesses
     rough_rental_cost: float | None  # null if a candidate with work to do has no rented offer
+    rough_api_cost: float | None  # null if no hosted API has work to do
+    max_spend: float | None
     currency: str
 
 
@@ -34,6 +45,8 @@ def plan(request: RunRequest, project: Path, listener: Listener) -> Plan:
     read_inputs(request.workload, request.only)  # bad input is refused before anything is made
     with project_lock(project, lambda: listener.waiting("a run is using this folder")):
         evaluation = Evaluation(request, project, Listener())
+        on_ray = [t for t in evaluation.trials if request.ray and not t.is_at_a_url]
+        evaluation.trials = [trial for trial in evaluation.trials if trial not in on_ray]
         for trial in evaluation.trials if evaluation.reaches("screen") else []:
             trial.screen()
             trial.tune(only_cached=True)  # what it chose decides which measurements are reused
@@ -41,6 +54,10 @@ def plan(request: RunRequest, project: Path, listener: Listener) -> Plan:
         ahead, pace = forecast(evaluation.trials), evaluation.runner.pace
         steps = (step for trial in evaluation.trials for step in trial.foreseen_steps())
         left = [step for step in steps if step.expected_s and not evaluation.runner.is_done(step)]
+        away = [*on_ray, *filter(_needs_another_host, evaluation.trials)]
+        elsewhere = [*filter(None, (trial_elsewhere(evaluation, trial) for trial in away))]
+        apis = [*filter(None, map(api_trial, evaluation.trials))]
+    cap = evaluation.context.cap
     closing = [
         StageRun(name=name, candidate=None, reused=False, seconds=seconds)
         for name, seconds in _ALWAYS_S.items()
@@ -56,10 +73,16 @@ def plan(request: RunRequest, project: Path, listener: Listener) -> Plan:
         stages=merged([*behind, *ahead, *closing]),
         stopped={trial.name: reason for trial in evaluation.trials if (reason := _stop(trial))},
         imported=sorted(evaluation.measured_elsewhere),
-        rough_seconds=round(sum(run.seconds for run in [*ahead, *closing])),
+        elsewhere=elsewhere,
+        apis=apis,
+        rough_seconds=round(sum(run.seconds for run in [*ahead, *closing]))
+        + sum(each.rough_seconds for each in elsewhere),
+        is_race=request.race,
         steps_left=len(left),
         steps_timed_before=sum(map(pace.knows, left)),
-        rough_rental_cost=_rental_cost(evaluation, ahead),
+        rough_rental_cost=_rental_cost(evaluation, ahead, elsewhere),
+        rough_api_cost=round(sum(each.rough_cost for each in apis), 2) if apis else None,
+        max_spend=cap.amount if cap else None,
         currency=evaluation.context.prices.currency,
     )
 
@@ -70,21 +93,18 @@ def _stop(trial: CandidateTrial) -> str:
     return trial.steps.cannot_run() if trial.steps else ""
 
 
-def _rental_cost(evaluation: Evaluation, ahead: list[StageRun]) -> float | None:
+def _needs_another_host(trial: CandidateTrial) -> bool:
+    return bool(_stop(trial)) and not (trial.stop and trial.stop.is_finding)
+
+
+def _rental_cost(
+    evaluation: Evaluation, ahead: list[StageRun], elsewhere: list[TrialElsewhere]
+) -> float | None:
     """Each candidate's own time on one node of its cheapest rented offer."""
-    seconds: dict[str | None, float] = defaultdict(float)
-    for run in ahead:
-        seconds[run.candidate] += run.seconds
-    prices, total = evaluation.context.prices, 0.0
+    costs = [each.rough_cost for each in elsewhere]
     for trial in evaluation.trials:
-        rates = [
-            offer.rent.hourly
-            * (offer.devices if offer.priced_per == "device" else 1)
-            * (prices.exchange_rate(offer) or 1)
-            for offer in trial.offers
-            if offer.rent
-        ]
-        if seconds[trial.name] and not rates:
-            return None
-        total += min(rates, default=0) * seconds[trial.name] / 3600
-    return round(total, 2)
+        seconds = sum(run.seconds for run in ahead if run.candidate == trial.name)
+        if seconds and not any(offer.api for offer in trial.offers):
+            _, rate = cheapest_rented(trial.offers, evaluation.context.prices)
+            costs.append(rate and rate * seconds)
+    return None if None in costs else round(sum(filter(None, costs)), 2)

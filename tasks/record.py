@@ -33,11 +33,13 @@ class RunOutcome:
     record: Record
     path: Path
     stages: list[StageRun]
+    api_spend: float | None = None  # at most; it is counted only under a cap
 
     def document(self) -> dict[str, Any]:
         """What `chiptrial run --json` prints."""
         stages = [stage.model_dump(mode="json") for stage in self.stages]
-        return self.record.model_dump(mode="json") | {"path": str(self.path), "stages": stages}
+        of_the_run = {"path": str(self.path), "stages": stages, "api_spend": self.api_spend}
+        return self.record.model_dump(mode="json") | of_the_run
 
 
 @contextlib.contextmanager
@@ -80,7 +82,8 @@ def record(evaluation: Evaluation, draft: Path, decision: Decision, tracker: Tra
             tracker.log_record(made, folder, without_login(flow_run.ui_url or ""))
     stages = merged(evaluation.runner.history)
     asked = [run for run in stages if run.name == "record" or evaluation.reaches(run.name)]
-    return RunOutcome(made, folder, asked)
+    cap = evaluation.context.cap
+    return RunOutcome(made, folder, asked, cap.spent if cap else None)
 
 
 @contextlib.contextmanager

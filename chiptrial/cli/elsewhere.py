@@ -1,5 +1,6 @@
 """`chiptrial measure` and `chiptrial import`: evidence from a host that has the device."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,7 @@ def measure(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write its evidence.")],
     profile: params.ProfileOption = None,
     allow_fault_commands: params.AllowFaultCommands = False,
+    max_spend: params.MaxSpend = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure one candidate into one file, without Prefect, MLflow or DVC."""
@@ -24,6 +26,7 @@ def measure(
     from chiptrial.execution.local import LocalExecutor
     from chiptrial.execution.steps import StepRunner
     from chiptrial.inputs.named_files import files_sha256
+    from chiptrial.meters.spending import SpendCap
     from chiptrial.preflight import read_inputs
     from chiptrial.project import project_lock, scratch_folder
     from chiptrial.spec.profiles import PROFILES
@@ -37,6 +40,7 @@ def measure(
 
     params.check_out(out)
     params.allow_commands(allow_fault_commands)
+    params.cap_spending(max_spend)
     inputs, project = read_inputs(params.workload_path(workload), [only]), Path.cwd()
     spec = with_registered_model(inputs.spec, project)
     context = open_context(spec, inputs.data, PROFILES[params.profile_name(profile)])
@@ -45,6 +49,7 @@ def measure(
         project_lock(project, lambda: progress.waiting("a run is using this folder")),
         scratch_folder(project) as evidence,
     ):
+        context = replace(context, cap=SpendCap.begin(project, spec.prices.currency))
         runner = StepRunner(LocalExecutor(project), progress)
         label = bundles.Label(
             workload=spec.workload.name,

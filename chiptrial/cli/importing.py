@@ -75,7 +75,8 @@ def _check_fit(path: Path, label: bundles.Label, evidence: Evidence, workload: P
     found = f"it is for the candidate {label.candidate} of {label.workload}"
     if candidate and label.workload == stated.name:
         spec = with_registered_model(inputs.spec, Path.cwd())
-        conditions = open_context(spec, inputs.data, PROFILES[about.conditions.profile]).conditions
+        context = open_context(spec, inputs.data, PROFILES[about.conditions.profile])
+        conditions = context.of(candidate.name).conditions
         hashes = files_sha256(spec, candidate.name)
         found = bundles.difference(label, about, conditions, candidate.deployment(), hashes)
     if found:

@@ -117,6 +117,23 @@ def allow_commands(is_allowed: bool) -> None:
         os.environ[ALLOW_COMMANDS] = "1"
 
 
+MaxSpend = Annotated[
+    str | None,
+    typer.Option(
+        metavar="AMOUNT", help="Stop the trials of hosted APIs before they cost more than this."
+    ),
+]
+
+
+def cap_spending(amount: str | None) -> None:
+    """By its variable, which is also how a watch or `dvc repro` is given one."""
+    from chiptrial.meters.spending import MAX_SPEND, stated_cap
+
+    if amount is not None:
+        os.environ[MAX_SPEND] = amount.strip() or "empty"
+    stated_cap()
+
+
 def target_names(chosen: list[str]) -> list[str]:
     from chiptrial.targets import registry
 

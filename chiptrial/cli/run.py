@@ -39,12 +39,12 @@ def run(
     ] = None,
     ray: params.RayOption = None,
     allow_fault_commands: params.AllowFaultCommands = False,
+    max_spend: params.MaxSpend = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Put every candidate through the same trial, and write the decision."""
-    if plan and ray is not None:
-        raise InputError("--plan knows only this host. Leave out --ray, or --plan.")
     params.allow_commands(allow_fault_commands)
+    params.cap_spending(max_spend)
     request = params.run_request(workload, profile, only or [], until, ray, race)
     (_plan if plan else _run)(request, as_json)
 
@@ -66,40 +66,21 @@ def _run(request: "RunRequest", as_json: bool) -> None:
         workload, _ = read_inputs(outcome.path)
         shown, kind = outcome.path.relative_to(Path.cwd()), Kind.of(workload)
         print_summary(outcome.record, shown, Console(), report=kind.report)
+        if outcome.api_spend is not None:
+            spent = f"{outcome.api_spend:,.2f} {outcome.record.currency}"
+            print(f"This run's requests to hosted APIs cost at most {spent}, at list prices.")
     if outcome.record.status == "no_winner":
         raise typer.Exit(EXIT_ANSWER_IS_NO)
 
 
 def _plan(request: "RunRequest", as_json: bool) -> None:
-    from chiptrial.cli.progress import Progress, rough_time
+    from chiptrial.cli.plan_text import plan_lines
+    from chiptrial.cli.progress import Progress
     from chiptrial.tasks.plan import plan
 
     with contextlib.redirect_stdout(sys.stderr):
         found = plan(request, Path.cwd(), Progress())
-    if as_json:
-        print(json_text(found.model_dump(mode="json")))
-        return
-    width = max(len(stage.candidate or "") for stage in found.stages)
-    for stage in found.stages:
-        action = "reuse" if stage.reused else "run"
-        print(f"{stage.name:<8} {stage.candidate or '':<{width}}  {action}")
-    for name in found.imported:
-        print(f"\n{name} has imported evidence, and will not be measured here.")
-    for name, reason in found.stopped.items():
-        print(f"\n{name} will not be measured here. {reason}")
-    print(f"\nRough time: {rough_time(found.rough_seconds)}.", end=" ")
-    modelless = ("check", "screen", "cost", "decide", "record")
-    if all(stage.reused or stage.name in modelless for stage in found.stages):
-        print("Nothing will be measured, and no model loaded.")
-    elif found.rough_rental_cost is None:
-        print("The rental cost is unknown: a candidate has no rented offer.")
-    else:
-        print(f"Rough rental cost: {found.rough_rental_cost:.2f} {found.currency}.")
-    if found.steps_left:
-        known = f"{found.steps_timed_before} of the {found.steps_left} steps left"
-        print(f"This host's earlier steps give the time of {known}. The rest are guesses.")
-    if found.steps_left and request.race:
-        print("The race may stop some candidates sooner.")
+    print(json_text(found.model_dump(mode="json")) if as_json else "\n".join(plan_lines(found)))
 
 
 @command
@@ -119,6 +100,7 @@ def reproduce(
     ] = None,
     ray: params.RayOption = None,
     allow_fault_commands: params.AllowFaultCommands = False,
+    max_spend: params.MaxSpend = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure again with the recorded model, data and settings, and report the drift."""
@@ -128,6 +110,7 @@ def reproduce(
     from chiptrial.watch.drift import drift_text
 
     params.allow_commands(allow_fault_commands)
+    params.cap_spending(max_spend)
     params.check_ray(ray)
     stored = read_record(record)
     if workload and not workload.is_file():

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from chiptrial.cli.common import JsonFlag, command, json_text
+from chiptrial.cli.shortlist_text import shortlist_lines, two_digits, write_candidates
 from chiptrial.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
@@ -28,22 +29,49 @@ def screen(
         int | None,
         typer.Option(min=1, max=10**8, help="Tokens in each. By default model.max_length."),
     ] = None,
+    input_tokens: Annotated[
+        int | None, typer.Option(min=1, max=10**8, help="Of the average request.")
+    ] = None,
+    output_tokens: Annotated[
+        int | None, typer.Option(min=1, max=10**8, help="Of the average answer.")
+    ] = None,
+    shared_tokens: Annotated[
+        int | None, typer.Option(min=0, max=10**8, help="Input tokens that a prefix cache holds.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the shortlist there as candidates.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Estimate the model's fit and speed ceilings on every accelerator. Downloads no weights."""
+    """Estimate the model's fit, speed and cost on every accelerator. Downloads no weights."""
     from chiptrial.report.imported import NO_GATE, text_table
+    from chiptrial.shortlist import make_shortlist
     from chiptrial.targets.screening.report import read_screened, screen_workload
     from chiptrial.tracking.imports import all_results
 
     chosen = _precision(precision)
     screened = read_screened(workload)
     result = screen_workload(screened, precision=chosen, batch_size=batch_size, length=length)
+    flags = {"input": input_tokens, "output": output_tokens, "shared": shared_tokens}
+    lengths = {f"{key}_tokens": float(count) for key, count in flags.items() if count is not None}
+    try:
+        shortlist, why_none = make_shortlist(workload, screened, chosen, lengths), ""
+    except InputError as error:
+        why_none = f"There is no priced shortlist. {error}"
+        if lengths or out:  # otherwise none was asked for, and the rest stands without it
+            raise InputError(why_none) from None
+        shortlist = None
+    if shortlist and out:
+        write_candidates(shortlist, out)
     imported = all_results(Path())
     if as_json:
         others = [each.model_dump(mode="json") for each in imported]
-        print(json_text(result.model_dump(mode="json") | {"imported": others}))
+        more = {"imported": others, "shortlist": shortlist and shortlist.model_dump(mode="json")}
+        print(json_text(result.model_dump(mode="json") | more))
         return
     print("\n".join([*_heading(result), "", *_table(result), "", *_footing(result)]))
+    if result.use == "generation":
+        print("\n".join(["", *(shortlist_lines(shortlist, out) if shortlist else [why_none])]))
     if imported:
         print("\n".join(["", f"Imported results. {NO_GATE}", *text_table(imported)]))
 
@@ -87,7 +115,7 @@ def _row(row: "AcceleratorEstimate") -> str:
     start = f"{row.name:<21}{row.memory_gib:>4g}  "
     if row.fit == "lacks_precision":
         return f"{start}has no {row.precision}"
-    ceilings = f"{_rate(row.compute_ceiling):>13}{_rate(row.bandwidth_ceiling):>14}"
+    ceilings = f"{two_digits(row.compute_ceiling):>13}{two_digits(row.bandwidth_ceiling):>14}"
     return f"{start}{_FITS[row.fit]:<10}{row.devices:>8,}{ceilings}"
 
 
@@ -106,10 +134,3 @@ def _footing(result: "Screening") -> list[str]:
 
 def _count(parameters: int) -> str:
     return f"{parameters / 1e9:,.1f}B" if parameters >= 1e9 else f"{parameters / 1e6:.3g}M"
-
-
-def _rate(rate: float | None) -> str:
-    """Two digits: the estimate is good for no more."""
-    if rate is None:
-        return "?"
-    return f"{float(f'{rate:.2g}'):,.0f}" if rate >= 10 else f"{rate:.2g}"

@@ -38,7 +38,10 @@ def results_of(
     results = []
     for candidate in workload.candidates:
         found = evidence.get(candidate.name)
-        result = _result(candidate, found, conditions, workload, references, judge)
+        own = conditions.model_copy(
+            update={"model_commit": context.model_of(candidate.name).commit}
+        )
+        result = _result(candidate, found, own, workload, references, judge)
         if found and result.capacity and result.capacity.estimate_rps and context.names_limits:
             capacity = judge.with_limit(Judge(found), result.capacity)
             result = result.model_copy(update={"capacity": capacity})

@@ -22,7 +22,7 @@ from chiptrial.decision.explain.race import (
     with_stops_checked,
 )
 from chiptrial.decision.explain.wording import why_it_wins
-from chiptrial.decision.gates.generation import other_models
+from chiptrial.decision.gates.generation import judged_by_models, other_models
 from chiptrial.decision.gates.options import gates_not_applied
 from chiptrial.decision.ranking.scoring import NOBODY, Ranking, rank_options
 from chiptrial.decision.ranking.sizing import KindSizing
@@ -75,6 +75,7 @@ def decide(
     ]
     warnings = [
         *other_models(workload),
+        *judged_by_models(workload),
         *(doubt.text for doubt in doubts if not doubt.is_open),
         *stale_price_warnings(options),
         *token_warnings(ranking.entries),
@@ -160,6 +161,31 @@ def what_if(
     today: datetime.date,
     nodes_per_run: dict[str, int] | None = None,
 ) -> WhatIf:
+    ranking, options = stated_options(
+        workload, prices, sizing, capacities_rps, today, nodes_per_run
+    )
+    inputs = stated_inputs(workload, prices)
+    return WhatIf(
+        currency=prices.currency,
+        would_win=ranking.id_of(ranking.winner),
+        options=options,
+        flips=flips_of(ranking, inputs)[0],
+        break_even=break_even(ranking),
+        inputs=cost_inputs(ranking, inputs),
+        costs_not_counted=costs_not_counted(options),
+        warnings=[*stale_price_warnings(options), *cache_warnings(ranking.entries)],
+    )
+
+
+def stated_options(
+    workload: Workload,
+    prices: Prices,
+    sizing: KindSizing,
+    capacities_rps: dict[str, float],
+    today: datetime.date,
+    nodes_per_run: dict[str, int] | None = None,
+) -> tuple[Ranking, list[Option]]:
+    """Those that can be priced, if each candidate had the stated capacity."""
     results = [
         unmeasured(candidate, "Its capacity was stated, not measured.").model_copy(
             update={"capacity_rps": capacities_rps.get(candidate.name)}
@@ -183,17 +209,5 @@ def what_if(
                 f"Add demand.{entry.uncounted_tokens[0]} to the workload."
             )
     ranking = Ranking(workload, sizing, entries, today, admits=lambda entry: entry.is_sized)
-    inputs = stated_inputs(workload, prices)
-    options = [
-        each for each in RankedOptions(ranking, prices, Odds({}, [])).options() if each.cases
-    ]
-    return WhatIf(
-        currency=prices.currency,
-        would_win=ranking.id_of(ranking.winner),
-        options=options,
-        flips=flips_of(ranking, inputs)[0],
-        break_even=break_even(ranking),
-        inputs=cost_inputs(ranking, inputs),
-        costs_not_counted=costs_not_counted(options),
-        warnings=[*stale_price_warnings(options), *cache_warnings(entries)],
-    )
+    options = RankedOptions(ranking, prices, Odds({}, [])).options()
+    return ranking, [each for each in options if each.cases]

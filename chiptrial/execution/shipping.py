@@ -7,7 +7,7 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from chiptrial.errors import InputError
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 HUB_FOLDER = ".hub"
 _MESSAGE_BYTES = 32 * 2**20
-_MODEL_ID = ("model", "id")
 
 
 def mirrored(path: Path) -> str:
@@ -42,11 +41,14 @@ class Shipment:
         data: WorkloadData,
         source: models.ModelSource,
         ships_hub_model: bool,
+        own_sources: Mapping[str, models.ModelSource] | None = None,  # by candidate
     ) -> None:
         self.project_id, self.folder = project_id, spec.file.path.parent
-        self.has_hub_model = ships_hub_model and source.folder is None
         self._spec, self._data, self._source = spec, data, source
-        self._named = [each for each in named_paths(spec) if each.place != _MODEL_ID]
+        self._own_sources = own_sources or {}
+        sources = [source, *self._own_sources.values()]
+        self.has_hub_model = ships_hub_model and any(each.folder is None for each in sources)
+        self._named = [each for each in named_paths(spec) if not each.is_a_model]
         self._sha256 = functools.cache(file_sha256)
         self._locks: dict[str, threading.Lock] = {}
         found = {each.place for each in self._named}
@@ -62,12 +64,13 @@ class Shipment:
     @functools.cached_property
     def everything(self) -> dict[str, Path]:
         """By its name on a node."""
-        return self._with_shared(self._named)
+        return self._with_shared(self._named, self._own_sources.values())
 
     def manifest(self, candidate: str) -> dict[str, str]:
         """The hash of each file that this candidate needs."""
         with self.lock("this host"):
-            files = self._with_shared(each for each in self._named if each.concerns(candidate))
+            named = (each for each in self._named if each.concerns(candidate))
+            files = self._with_shared(named, filter(None, [self._own_sources.get(candidate)]))
             return {name: self._sha256(path) for name, path in files.items()}
 
     def moved_texts(self, candidate: str, root: Path) -> dict[str, str]:
@@ -91,18 +94,28 @@ class Shipment:
         if message:
             yield message
 
-    def _with_shared(self, named: Iterable[Named]) -> dict[str, Path]:
+    def _with_shared(
+        self, named: Iterable[Named], sources: Iterable[models.ModelSource]
+    ) -> dict[str, Path]:
         own = (file for each in named for file in files_behind(each.path, self.folder))
-        return self._shared | _by_name(own)
+        return self._shared | _by_name(own) | self._files_of(sources)
 
     @functools.cached_property
     def _shared(self) -> dict[str, Path]:
         """The models, the datasets wherever they were fetched to, and the files that they list."""
-        sources = [self._source, *self._local_updates()]
-        files = [file for s in sources if s.folder for file in models.local_files(s).values()]
+        files = []
         for dataset in self._data.by_role.values():
             files += [*files_under(dataset.path), *dataset.images]
-        return _by_name(files) | (self._hub_files() if self.has_hub_model else {})
+        return _by_name(files) | self._files_of([self._source, *self._local_updates()])
+
+    def _files_of(self, sources: Iterable[models.ModelSource]) -> dict[str, Path]:
+        files: dict[str, Path] = {}
+        for source in sources:
+            if source.folder:
+                files |= _by_name(models.local_files(source).values())
+            elif self.has_hub_model:
+                files |= self._hub_files(source)
+        return files
 
     def _local_updates(self) -> Iterator[models.ModelSource]:
         """The models on this disk that rolling updates go to."""
@@ -113,9 +126,9 @@ class Shipment:
                 except InputError:  # a trial that needs it says so, and names its key
                     log.debug("%s is not sent", to.id, exc_info=True)
 
-    def _hub_files(self) -> dict[str, Path]:
+    def _hub_files(self, source: models.ModelSource) -> dict[str, Path]:
         """Laid out as the Hub's cache, so that a node needs neither the Hub nor a token."""
-        workload, source = self._spec.workload, self._source
+        workload = self._spec.workload
         snapshot = models.download(source, with_code=bool(workload.model.trust_remote_code))
         # Without the commit's list of files, the node would first spend a while on the Hub.
         listing = snapshot.parents[1].glob(f"trees/{source.commit}*")

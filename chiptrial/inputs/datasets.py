@@ -57,6 +57,8 @@ class Dataset:
     images: list[Path] = field(default_factory=list)  # then `texts` holds these files, in base64
     notes: list[str] = field(default_factory=list)  # of what was assumed, or not read
     unread_columns: list[str] = field(default_factory=list)
+    nested_columns: list[str] = field(default_factory=list)  # whose lists or objects became JSON
+    beside: dict[str, list[str]] = field(default_factory=dict)  # optional columns, by name
 
     @property
     def inputs(self) -> list[list[str]]:
@@ -73,16 +75,18 @@ def read_dataset(
     *,
     header: bool = True,
     encoding: str | None = None,
+    beside: Sequence[str] = (),
+    may_nest: bool = False,
 ) -> Dataset:
-    """Without a header, the columns are named 0, 1 and so on."""
+    """Without a header, the columns are named 0, 1 and so on. Rows may lack those of `beside`."""
     names = [inputs] if isinstance(inputs, str) else list(inputs)
     columns = [*names, label_column] if label_column else names
     check_size(path, MAX_WHOLE_BYTES, SAMPLE_IT)
     lines: list[int] = []
-    cells: list[list[str]] = [[] for _ in columns]
+    cells: list[list[str]] = [[] for _ in (*columns, *beside)]
     characters = 0
     with Problems(MAX_ROW_PROBLEMS) as problems:
-        reader = _RowReader(path, columns, problems, encoding)
+        reader = _RowReader(path, columns, problems, encoding, beside, may_nest)
         for line, row in reader.rows(header):
             lines.append(line)
             for column, cell in zip(cells, row, strict=True):
@@ -91,6 +95,7 @@ def read_dataset(
                 column.append(cell)
                 characters += len(cell)
             check_amount(path, len(lines), characters)
+    cells, optional = cells[: len(columns)], cells[len(columns) :]
     return Dataset(
         path=path,
         sha256=text_sha256(path, encoding) if encoding and _is_text(path) else file_sha256(path),
@@ -100,6 +105,8 @@ def read_dataset(
         more=cells[1 : len(names)],
         notes=[*reader.notes, *_formula_notes(path, lines, dict(zip(columns, cells, strict=True)))],
         unread_columns=list(reader.unread),
+        nested_columns=sorted(reader.nested),
+        beside=dict(zip(beside, optional, strict=True)),
     )
 
 
@@ -151,8 +158,23 @@ class _Pairs(list[tuple[str, Any]]):
     """A JSON object, which may repeat a key."""
 
 
-# Numbers stay as they are written.
-_JSON = json.JSONDecoder(object_pairs_hook=_Pairs, parse_float=str, parse_int=str)
+class _Number(str):
+    """As it is written."""
+
+
+_JSON = json.JSONDecoder(object_pairs_hook=_Pairs, parse_float=_Number, parse_int=_Number)
+
+
+def _as_json(value: Any) -> str:
+    if isinstance(value, dict):  # Parquet gives each object every key that any other has
+        value = _Pairs((key, each) for key, each in value.items() if each is not None)
+    if isinstance(value, _Pairs):
+        return "{" + ", ".join(f"{_as_json(key)}: {_as_json(each)}" for key, each in value) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_json, value))}]"
+    return (
+        value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False, default=str)
+    )
 
 
 @dataclass
@@ -163,6 +185,9 @@ class _RowReader:
     columns: list[str]
     problems: Problems
     encoding: str | None = None
+    beside: Sequence[str] = ()
+    may_nest: bool = False
+    nested: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     unread: dict[str, None] = field(default_factory=dict)  # the other columns, in order
 
@@ -187,18 +212,21 @@ class _RowReader:
             ) from None
         self.notes += filter(None, [warning])
 
-    def _positions(self, header: Sequence[str]) -> list[int]:
+    def _positions(self, header: Sequence[str]) -> list[int | None]:
         positions = positions_of(self.path, header, self.columns)
         others = (name for at, name in enumerate(header) if at not in positions and name.strip())
         self.unread |= dict.fromkeys(others)
-        return positions
+        return [*positions, *(header.index(c) if c in header else None for c in self.beside)]
 
     def _cells(self, table: TableReader) -> Lines:
         positions = self._positions(table.header)
         for line, cells in table.filled_lines(self.problems):
             if table.delimiter == "\t" and _holds_rows(cells, len(table.header)):
                 self.problems.add(f"{self.path}:{line}: a quote swallows the next rows. Close it.")
-            yield line, [str(cells[at]) if at < len(cells) else "" for at in positions]
+            yield (
+                line,
+                ["" if at is None or at >= len(cells) else str(cells[at]) for at in positions],
+            )
 
     def _json_items(self) -> Iterator[tuple[int, Any]]:
         """One object a line, or one list of them, whichever the file's name suggests."""
@@ -231,7 +259,7 @@ class _RowReader:
             ) from None
 
     def _objects(self, items: Iterable[tuple[int, Any]]) -> Lines:
-        positions: dict[tuple[str, ...], list[int]] = {}  # by a row's keys
+        positions: dict[tuple[str, ...], list[int | None]] = {}  # by a row's keys
         for line, item in items:
             if not isinstance(item, _Pairs):
                 self.problems.add(f"{self.path}:{line}: the row is not an object. Give it keys.")
@@ -250,21 +278,30 @@ class _RowReader:
                 lacks = (f"the row lacks {name}. {hint}" for name, hint in error.hints.items())
                 self.problems.add(*(f"{self.path}:{line}: {each}" for each in lacks))
             else:
-                yield line, self._texts(line, [item[at][1] for at in positions[keys]])
+                values = [None if at is None else item[at][1] for at in positions[keys]]
+                yield line, self._texts(line, values)
 
     def _parquet(self) -> Lines:
         from chiptrial.inputs.parquet_files import ParquetTable  # pyarrow is slow to import
 
         table = ParquetTable(self.path)
-        names = [table.names[at] for at in self._positions(table.names)]
-        for number, values in enumerate(table.rows(names), start=1):
-            yield number, self._texts(number, values)
+        positions = self._positions(table.names)
+        names = [table.names[at] for at in positions if at is not None]
+        for number, values in enumerate(map(iter, table.rows(names)), start=1):
+            row = [None if at is None else next(values) for at in positions]
+            yield number, self._texts(number, row)
 
     def _texts(self, line: int, values: Sequence[Any]) -> list[str]:
-        texts = [as_text(v, self.path, c) for c, v in zip(self.columns, values, strict=True)]
+        texts = list(map(self._text, [*self.columns, *self.beside], values))
         if any(not text.isascii() and _HALF_A_CHARACTER.search(text) for text in texts):
             self.problems.add(f"{self.path}:{line}: an escape is half of a character. Remove it.")
         return texts
+
+    def _text(self, column: str, value: Any) -> str:
+        if self.may_nest and isinstance(value, list | dict):
+            self.nested.add(column)
+            return _as_json(value)
+        return as_text(value, self.path, column)
 
 
 def _is_text(path: Path) -> bool:

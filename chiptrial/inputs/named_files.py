@@ -28,8 +28,6 @@ _NO_INPUT |= {"target", "device", "precision", "input", "label", "classes", "met
 _NO_INPUT |= {"encoding"}
 _WORDS_OF_A_COMMAND = {"command", "args"}
 _NOT_MEASURED_WITH = ("demand", "costs")
-# The conditions of a measurement hold these two.
-_PINNED = (("model", "id"), ("dataset", "path"))
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,16 @@ class Named:
     place: Place  # a candidate is there by its name
     stated: str  # the path alone
     path: Path
+
+    @property
+    def is_a_model(self) -> bool:
+        """The workload's or a candidate's own, which is known by its commit."""
+        return (self.place[2:] if self.place[0] == "candidates" else self.place) == ("model", "id")
+
+    @property
+    def is_pinned(self) -> bool:
+        """The conditions of a measurement hold its hash."""
+        return self.is_a_model or self.place == ("dataset", "path")
 
     def concerns(self, candidate: str) -> bool:
         return self.place[0] != "candidates" or self.place[1] == candidate
@@ -82,7 +90,7 @@ def files_sha256(spec: TrialSpec, candidate: str) -> dict[str, str]:
     """The content of all that can shape this candidate's measurements, by the key that names it."""
     hashes = {}
     for named in named_paths(spec):
-        is_aside = named.place[0] in _NOT_MEASURED_WITH or named.place in _PINNED
+        is_aside = named.place[0] in _NOT_MEASURED_WITH or named.is_pinned
         is_aside |= named.stated in spec.fetched  # another host has its source in its place
         if named.concerns(candidate) and not is_aside:
             place = named.place[2:] if named.place[0] == "candidates" else named.place

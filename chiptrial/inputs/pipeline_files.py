@@ -15,7 +15,7 @@ from chiptrial.inputs.code_files import (
     paths_in_command,
 )
 from chiptrial.spec.base import digest, file_sha256
-from chiptrial.spec.workload.pipeline import Pipeline, PipelineJob, PipelineStep
+from chiptrial.spec.workload.pipeline import Pipeline, PipelineJob
 from chiptrial.spec.workload.reading import TrialSpec
 
 
@@ -58,7 +58,7 @@ def _problems(spec: TrialSpec, pipeline: Pipeline) -> Iterator[str]:
             )
     for key, steps in (("before", pipeline.before), ("after", pipeline.after)):
         for index, step in enumerate(steps):
-            if problem := _step_problem(step, spec.locate(step.file)):
+            if problem := definition_problem(spec, step.call):
                 yield spec.file.problem(["pipeline", key, index, "call"], problem)
     for index, name in enumerate(pipeline.files):
         if not spec.locate(name).exists():
@@ -69,15 +69,17 @@ def _problems(spec: TrialSpec, pipeline: Pipeline) -> Iterator[str]:
             yield spec.file.problem(["pipeline", "files", index], problem)
 
 
-def _step_problem(step: PipelineStep, file: Path) -> str:
-    if not file.is_file():
-        return f"names {step.file}, which is not a file. Give a path relative to the workload."
+def definition_problem(spec: TrialSpec, call: str) -> str:
+    """Of file.py:name. Empty if that file defines it."""
+    name, _, attribute = call.rpartition(":")
+    if not (file := spec.locate(name)).is_file():
+        return f"names {name}, which is not a file. Give a path relative to the workload."
     check_syntax(file)
     names = set(_bound_names(parsed(file)))
-    if step.attribute in names or "*" in names:
+    if attribute in names or "*" in names:
         return ""
-    hint = did_you_mean(step.attribute, names) if names else "Define it there."
-    return f"names {step.attribute}, which {step.file} does not define. {hint}"
+    hint = did_you_mean(attribute, names) if names else "Define it there."
+    return f"names {attribute}, which {name} does not define. {hint}"
 
 
 def _bound_names(node: ast.AST) -> Iterator[str]:

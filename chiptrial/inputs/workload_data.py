@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chiptrial.errors import InputError
+from chiptrial.inputs.chat_rows import REQUEST_COLUMNS, with_requests
 from chiptrial.inputs.datasets import Dataset, MissingColumnError, class_key, read_dataset
 from chiptrial.inputs.image_sets import read_image_folder, with_images
 from chiptrial.inputs.sources.base import Source, SourceError
@@ -14,6 +15,7 @@ from chiptrial.spec.files.problems import Problems
 from chiptrial.spec.files.yaml_file import Location
 from chiptrial.spec.kinds.training import any_on_our_loop
 from chiptrial.spec.workload.dataset import DatasetOrigin, DatasetRef
+from chiptrial.spec.workload.generation import Generation
 from chiptrial.spec.workload.reading import TrialSpec
 
 
@@ -92,7 +94,9 @@ class _Section:
     def __init__(self, spec: TrialSpec, stated: DatasetRef, at: Location) -> None:
         self._spec, self._stated, self._at = spec, stated, at
         task = spec.task
-        self._takes_images = task.takes_images
+        self._takes_images, workload = task.takes_images, spec.workload
+        is_chat = task.generates_text and (workload.generation or Generation()).chat
+        self._takes_messages = is_chat and not workload.pipeline  # whose steps take a text
         if len(stated.inputs) > 1 and not task.takes_several_columns:
             problem = f"lists {len(stated.inputs)} columns, and {task.name} takes one. Keep one."
             raise self._error("input", problem)
@@ -117,8 +121,15 @@ class _Section:
             # A Hub dataset's rows were decoded when they were fetched.
             encoding = None if stated.hub and stated.is_fetched(key) else stated.encoding
             dataset = read_dataset(
-                path, stated.inputs, label, header=stated.header, encoding=encoding
+                path,
+                stated.inputs,
+                label,
+                header=stated.header,
+                encoding=encoding,
+                beside=REQUEST_COLUMNS if self._takes_messages else (),
+                may_nest=self._takes_messages,
             )
+            dataset = with_requests(dataset, stated.inputs) if self._takes_messages else dataset
             dataset.notes.extend(self.source.notes.get(path, []) if self.source else [])
             return with_images(dataset) if self._takes_images else dataset
         except SourceError as error:

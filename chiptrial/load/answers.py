@@ -10,7 +10,7 @@ import orjson
 
 from chiptrial.load import contents
 from chiptrial.load.token_counts import END_OF_PIECE, tokens_after
-from chiptrial.load.usage import Usage
+from chiptrial.meters.usage import Usage
 from chiptrial.spec.evidence.tables import TOKEN_PARTS, UNKNOWN
 
 MALFORMED = "malformed"

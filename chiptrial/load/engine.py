@@ -22,6 +22,7 @@ from chiptrial.load.plan import ClosedLoop, Lane, LoadPlan
 from chiptrial.load.poller import HANDLERS_IN_A_ROW, Poller
 from chiptrial.load.protocols import RequestCheck
 from chiptrial.load.shared import RequestLog, SharedNumbers, pack_row
+from chiptrial.meters.spending import Account
 from chiptrial.spec.evidence.tables import NO_REPLICA, UNSENT
 
 _REFUSAL_BYTES = 2000
@@ -57,6 +58,7 @@ class Exchange:
         self.read_lag_s = 0.0
         self.done_at = 0.0  # when the last of a whole response came
         self.is_hopeless = False
+        self.reserved = 0.0  # of the protocol's account
 
     def next_turn(self, due_at: float) -> "Exchange":
         following = Exchange(self._loop, self.number, due_at, self.input_row + 1)
@@ -70,8 +72,11 @@ class Exchange:
     def send(self, replica: Backend, now: float) -> None:
         self.attempts += 1
         self.status, self.refusal, self.done_at = 0, b"", 0.0  # a retry keeps none of these
+        request = (protocol := self._loop.protocol).request(self.input_row)
+        if protocol.account:
+            self.reserved = protocol.account.reserve(request)
         self.replica, self.connection = replica, replica.connection(now)
-        self.connection.send(replica.head + self._loop.protocol.request(self.input_row), self)
+        self.connection.send(replica.head + request, self)
 
     def abort(self, cause: str) -> None:
         """Close the connection, which also tells the server to drop the work."""
@@ -115,7 +120,16 @@ class Exchange:
                 self.done_at = self.answer.ended_at or self.done_at
         if (lag_s := monotonic() - self._loop.poller.ready_since) > self.read_lag_s:
             self.read_lag_s = lag_s
+        if account := self._loop.protocol.account:
+            self._settle(account, error)
         self._loop.on_end(self, error)
+
+    def _settle(self, account: Account, error: str) -> None:
+        """A request that failed part of the way may be billed in full."""
+        if self.status >= 300 or error == REFUSED:
+            account.refund(self.reserved)
+        elif (answer := self.answer) and not error:
+            account.settle(self.reserved, answer.input_tokens, answer.tokens, answer.parts)
 
     def row(self, error: str) -> bytes:
         answer, protocol = self.answer or _NO_ANSWER, self._loop.protocol

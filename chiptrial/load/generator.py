@@ -16,7 +16,7 @@ from time import monotonic
 
 import numpy as np
 
-from chiptrial.errors import InputError
+from chiptrial.errors import CandidateError, InputError
 from chiptrial.load.balancer import MAX_PROCESSES, Balancer
 from chiptrial.load.engine import GeneratorLoop
 from chiptrial.load.plan import ClosedLoop, LoadPlan
@@ -221,7 +221,7 @@ def _work(pipe: Connection) -> None:
                 pipe.send(None)
                 loop.run(pipe.recv(), pipe.poll)
             pipe.send(None)
-        except (InputError, OSError) as error:
+        except (InputError, CandidateError, OSError) as error:
             pipe.send(error)
         while True:  # closing with a word unread would reset the pipe before ours is read
             pipe.recv()

@@ -19,6 +19,7 @@ from chiptrial.load.answers import Answer, Document
 from chiptrial.load.contents import DTYPES, TensorCheck
 from chiptrial.load.endpoint import shown
 from chiptrial.masking import quoted
+from chiptrial.meters.spending import Account
 from chiptrial.ml_tasks.text_generation.prompting import WORDS
 from chiptrial.spec.evidence.tables import Floats, Ints
 
@@ -65,6 +66,7 @@ class Protocol(ABC):
     has_turns: ClassVar[bool] = False  # a request may lead to another, in the next input row
     model: str
     api_key: str | None = field(default=None, repr=False)
+    account: Account | None = None  # of a hosted API, under a cap on spending
 
     @property
     @abstractmethod

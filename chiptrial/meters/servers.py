@@ -1,4 +1,4 @@
-"""What servers say of themselves at /metrics: our replica, vLLM and llama.cpp."""
+"""What servers say of themselves at /metrics: our replica, vLLM, SGLang and llama.cpp."""
 
 import contextlib
 import http.client
@@ -16,6 +16,8 @@ _TIMES = {
     "vllm:e2e_request_latency_seconds_sum": "request_seconds_total",
     "vllm:request_queue_time_seconds_sum": "stage_seconds_total.queue",
     "vllm:request_inference_time_seconds_sum": "stage_seconds_total.model",
+    "sglang:e2e_request_latency_seconds_count": "requests_total",
+    "sglang:e2e_request_latency_seconds_sum": "request_seconds_total",
     "llamacpp:prompt_seconds_total": "stage_seconds_total.model",
     "llamacpp:tokens_predicted_seconds_total": "stage_seconds_total.model",
 }
@@ -25,6 +27,11 @@ _QUEUE_AND_CACHE = {
     "vllm:kv_cache_usage_perc": "kv_cache_share",
     "vllm:num_preemptions_total": "preemptions_total",
     "vllm:prefix_cache_hits_total": "prefix_hit_tokens_total",
+    "sglang:num_queue_reqs": "requests_waiting",
+    "sglang:num_running_reqs": "requests_running",
+    "sglang:token_usage": "kv_cache_share",
+    "sglang:num_retracted_requests_total": "preemptions_total",
+    "sglang:cached_tokens_total": "prefix_hit_tokens_total",
     "llamacpp:requests_deferred": "requests_waiting",
     "llamacpp:requests_processing": "requests_running",
 }

@@ -1,15 +1,17 @@
 """What a task provides: its rows, its exports, its reference model and its scores."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+from chiptrial.ml_tasks.scorer import scorer_settings
 from chiptrial.models.export import Exported
 from chiptrial.models.exported import MODEL_FILES, ModelFormat
 from chiptrial.models.source import ModelSource, fetch, resolve
-from chiptrial.spec.base import Spec
+from chiptrial.spec.base import Spec, digest
 from chiptrial.spec.evidence.scores import Scores
 from chiptrial.spec.workload.schema import Workload
 from chiptrial.spec.workload.task import TaskTraits
@@ -31,6 +33,17 @@ class EvalSet(Spec):
     labels: list[Any] = []  # what those are scored against, in a form that is the task's own
     settings: dict[str, Any] = {}  # likewise
     places: list[str] = []  # each text's file and line, if a text may be refused
+
+    @property
+    def rows(self) -> list[tuple[str, Any]]:
+        """Each text with its label, or with None."""
+        return list(itertools.zip_longest(self.texts, self.labels))
+
+    def at(self, rows: Sequence[int]) -> Self:
+        """Only these, where each row is one text."""
+        columns = {"texts": self.texts, "labels": self.labels, "places": self.places}
+        kept = {key: [each[row] for row in rows] for key, each in columns.items() if each}
+        return self.model_copy(update=kept)
 
 
 Model = Callable[[EvalSet], Any]  # the reference or a candidate: a list or array of outputs
@@ -108,6 +121,16 @@ class MlTask(TaskTraits, ABC):
         Without the model, as in `chiptrial check`, it goes as far as it can.
         """
 
+    def scoring_sha256(self, spec: "TrialSpec") -> dict[str, str]:
+        """By a gate's result: all that its scores rest on, if that is more than its dataset."""
+        gates = enumerate(spec.workload.gates.quality_gates)
+        found = {gate.result_name: self.scoring_settings(spec, index) for index, gate in gates}
+        return {name: digest(settings) for name, settings in found.items() if settings}
+
+    def scoring_settings(self, spec: "TrialSpec", index: int) -> dict[str, Any]:
+        """Of a quality gate that names its own means of scoring. Raises InputError."""
+        return scorer_settings(spec, index)
+
     def other_files(self, spec: "TrialSpec") -> dict[str, Path]:
         """Those that shape a measurement beside the datasets, by the key that names them."""
         return {}
@@ -127,7 +150,8 @@ class MlTask(TaskTraits, ABC):
         return 1
 
     @abstractmethod
-    def score(self, eval_set: EvalSet, outputs: Any, prepared: Path) -> Scores: ...
+    def score(self, eval_set: EvalSet, outputs: Any, prepared: Path) -> Scores:
+        """It is called with the workload's folder as the current one."""
 
     @abstractmethod
     def starter(self, source: ModelSource) -> tuple[StarterLines, list[str]]:

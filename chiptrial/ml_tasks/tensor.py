@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from chiptrial.errors import CandidateError, InputError
 from chiptrial.ml_tasks import find_task, task_of, task_of_head
 from chiptrial.ml_tasks.base import EvalSet, Export, Exports, MlTask, Model, Note, StarterLines
+from chiptrial.ml_tasks.scorer import scores_by
 from chiptrial.models.export import Exported, ExportJob, export_onnx, save_program
 from chiptrial.models.exported import (
     CALIBRATION_FILE,
@@ -144,7 +145,9 @@ class TensorTask(MlTask):
         for index, gate in enumerate(gates.quality_gates or [unstated]):
             make = self._own_metric_set if gate.metric == "custom" else self.eval_set
             try:
-                found.append(make(gate, data.gates.get(gate.name, data.evaluation), recipe))
+                made = make(gate, data.gates.get(gate.name, data.evaluation), recipe)
+                own = {"settings": self.scoring_settings(spec, index)} if gate.scorer else {}
+                found.append(made.model_copy(update=own))
             except UnscorableError as error:
                 at = (*gates.quality_at(index), "metric")
                 raise InputError(spec.file.problem(at, f"is {gate.label}, which {error}")) from None
@@ -163,8 +166,10 @@ class TensorTask(MlTask):
     def _own_metric_set(
         self, gate: QualityGate, dataset: "Dataset", recipe: ModelRecipe
     ) -> EvalSet:
-        if recipe.own_class is None:
-            raise UnscorableError("needs a Python class with score(). Name one as model.id.")
+        if recipe.own_class is None and gate.scorer is None:
+            raise UnscorableError(
+                "needs a Python class with score() as model.id, or scorer: file.py:name."
+            )
         found = TensorTask.eval_set(self, gate, dataset, recipe)
         if len(found.texts) != len(dataset.texts):
             raise UnscorableError("scores one vector a row. Give one column as dataset.input.")
@@ -172,6 +177,10 @@ class TensorTask(MlTask):
 
     def score(self, eval_set: EvalSet, outputs: Any, prepared: Path) -> Scores:
         """By the metric `custom`, which is the user's own. Subclasses add theirs."""
+        if call := eval_set.settings.get("scorer"):
+            return Scores.of(
+                eval_set.metric, eval_set.rows, scores_by(call, outputs, eval_set.rows)
+            )
         model = OwnModel(prepared / MODEL_FILES["transformers"])
         labels = eval_set.labels or [None] * len(eval_set.texts)
         values = [model.score(each, label) for each, label in zip(outputs, labels, strict=True)]

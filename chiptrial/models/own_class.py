@@ -40,7 +40,7 @@ class OwnModel:
         self.name = str(self._recipe.own_class)
         file, _, class_name = self.name.partition(":")
         with self._blamed("importing it"):
-            module = _import(self._folder / file)
+            module = import_file(self._folder / file, _MODULE)
         classes = [name for name, value in vars(module).items() if isinstance(value, type)]
         if class_name not in classes:
             hint = did_you_mean(class_name, classes) if classes else "It defines none."
@@ -105,14 +105,14 @@ def fault_in(folder: Path, name: str, doing: str, error: Exception) -> InputErro
     return InputError(f"{[name, *own][-1]}: {doing} raised {type(error).__name__}: {error}")
 
 
-def _import(file: Path) -> Any:
+def import_file(file: Path, name: str) -> Any:
     sys.dont_write_bytecode = True  # the folder is a finished entry of the cache
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))  # last, so that its files hide no library
-    spec = importlib.util.spec_from_file_location(_MODULE, file)
+    spec = importlib.util.spec_from_file_location(name, file)
     assert spec is not None
     assert spec.loader is not None
-    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 

@@ -201,7 +201,7 @@ def gate_name(name: str, currency: str) -> Name:
     """A gate may have a run's name before it and a percentile after it."""
     parts = name.split(".")
     if parts[0] == "quality" and parts[1:]:
-        *own, last = parts[1:]
+        *own, last = (part.replace("at_peak", "at peak load") for part in parts[1:])
         if last in ("min", "max"):
             return Name(
                 capital(": ".join([*own, "least score" if last == "min" else "most score"]))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from chiptrial.meters.spending import Account
 from chiptrial.spec.base import Spec
 from chiptrial.spec.builds import Readback
 from chiptrial.spec.workload.generation import GenerationEvidence
@@ -23,6 +24,7 @@ class ReplicaConfig(Spec):
     folder: Path = Path()  # the workload's, where an endpoint's command runs
     pipeline: PipelineJob | None = None
     host_devices: int = 0  # all that the probe found, among which the host's cores are shared
+    account: Account | None = None  # of a hosted API, under a cap on spending
 
 
 class ReplicaStatus(Spec):

@@ -1,13 +1,11 @@
 """What a trial needs of a server, whoever wrote it and whoever started it."""
 
 import contextlib
-import os
-import re
 import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import urlsplit
@@ -15,58 +13,20 @@ from urllib.parse import urlsplit
 import psutil
 
 from chiptrial.errors import CandidateError
-from chiptrial.http_client import RATE_LIMITED, import_httpx, patient_request, url_at
-from chiptrial.masking import quoted
+from chiptrial.http_client import RATE_LIMITED, Client, Reply, api_key_in, import_httpx
 from chiptrial.meters.servers import MeteredServer
 from chiptrial.meters.system import peak_resident_bytes
 from chiptrial.processes import Child, family_of, free_port
 from chiptrial.serve.config import ReplicaConfig, ReplicaStatus
 from chiptrial.serve.placement import Slot, environment_of, pin
-from chiptrial.serve.tensors import JSON_LENGTH
 from chiptrial.targets.servers.base import ServerCommand, ServerTarget
 
-_MAX_BODY_BYTES = 64 * 2**20
 _LAST_LINES = 60
 _POLL_S = 0.02
 _POLLS_PER_PROBE = 25
 _BUSY = (RATE_LIMITED, 503)
 _RESET_PEAK = "5"  # see proc_pid_clear_refs(5)
 _STOP_GRACE_S = 10  # lets Triton free its shared memory, and `docker run` stop its container
-
-
-@dataclass(frozen=True)
-class Reply:
-    status: int
-    body: bytes
-    json_length: str | None
-
-
-@dataclass(frozen=True)
-class Client:
-    """For single requests, outside any timed run."""
-
-    url: str
-    key: str = field(default="", repr=False)
-    key_header: str = "Authorization"
-
-    @property
-    def headers(self) -> dict[str, str]:
-        scheme = "Bearer " if self.key_header.lower() == "authorization" else ""
-        return {self.key_header: scheme + self.key} if self.key else {}
-
-    def send(self, path: str, body: bytes | None, timeout_s: float) -> Reply:
-        """Raises OSError if there is no answer."""
-        headers = self.headers | ({} if body is None else {"Content-Type": "application/json"})
-        with patient_request(url_at(self.url, path), body, headers, timeout_s) as response:
-            answer = bytearray()
-            for piece in response.iter_raw():
-                answer += piece
-                if len(answer) >= _MAX_BODY_BYTES:
-                    break
-            return Reply(response.status_code, bytes(answer), response.headers.get(JSON_LENGTH))
-
-    def quoted(self, text: str) -> str:
-        return quoted(text, self.key)
 
 
 class Replica(ABC):
@@ -90,6 +50,7 @@ class Replica(ABC):
         self._job, self._cores, self._log_file = config.job, slot.cores, log_file
         self._command, self._env = server.command, environment_of(config.job, slot) | {**server.env}
         self._cache_variables = server.cache_variables
+        self._account = config.account
         self._child: Child | None = None
         import_httpx()
 
@@ -173,7 +134,7 @@ class Replica(ABC):
 
     def _send(self, path: str, body: bytes | None, timeout_s: float) -> Reply:
         try:
-            return self.client.send(path, body, timeout_s)
+            return self._paid_for(self.client, path, body, timeout_s)
         except OSError as error:
             cause = error
         # Raised out here, so that no traceback holds the server's words unfiltered.
@@ -185,12 +146,23 @@ class Replica(ABC):
             )
         raise CandidateError(self._unreachable(self.client.quoted(str(cause))))
 
+    def _paid_for(self, client: Client, path: str, body: bytes | None, timeout_s: float) -> Reply:
+        if self._account is None or body is None:
+            return client.send(path, body, timeout_s)
+        reserved = self._account.reserve(body)
+        if (reply := client.send(path, body, timeout_s)).status < 300:
+            self._account.settle_answer(reserved, reply.body)
+        else:
+            self._account.refund(reserved)
+        return reply
+
     def _answers_probe(self, timeout_s: float) -> bool:
         """By the load's way, so through any pipeline. False while its queue is full."""
         if (body := self._probe()) is None:
             return True
         try:
-            reply = replace(self.client, url=self.url).send(self.infer_path, body, timeout_s)
+            client = replace(self.client, url=self.url)
+            reply = self._paid_for(client, self.infer_path, body, timeout_s)
         except OSError as error:
             raise CandidateError(self._unreachable(self.client.quoted(str(error)))) from None
         if reply.status not in (200, *_BUSY):
@@ -242,7 +214,7 @@ class ForeignReplica(Replica):
     ) -> None:
         deployment, port = config.job.deployment, free_port()
         address = target.address(deployment, port)
-        client = Client(address.url, _api_key(address.key_variable), address.key_header)
+        client = Client(address.url, api_key_in(address.key_variable), address.key_header)
         server = target.command(config.job, config.built, port)
         if target.serving(deployment) == "command":
             server = replace(server, command=in_folder(config.folder, server.command))
@@ -314,14 +286,6 @@ def start_all(replicas: Collection[Replica], timeout_s: float) -> None:
             replica.start()
         for replica in together:
             replica.wait_ready(timeout_s)
-
-
-def _api_key(variable: str | None) -> str:
-    key = os.environ.get(variable, "").strip() if variable else ""
-    if variable and not re.fullmatch(r"[ -~]+", key):
-        problem = "holds characters that no header can" if key else "is not set"
-        raise CandidateError(f"The variable {variable} {problem}. Put the server's key in it.")
-    return key
 
 
 def _terminate(processes: list[psutil.Process]) -> None:

@@ -14,7 +14,7 @@ import orjson
 from numpy.typing import NDArray
 
 from chiptrial.errors import CandidateError
-from chiptrial.http_client import proxy_notes
+from chiptrial.http_client import Client, Reply, proxy_notes
 from chiptrial.ml_tasks.tensor import processor_for
 from chiptrial.processes import free_port, module_command
 from chiptrial.serve.config import (
@@ -26,9 +26,9 @@ from chiptrial.serve.config import (
     ReplicaStatus,
 )
 from chiptrial.serve.endpoint_dialect import Dialect, Metadata
-from chiptrial.serve.handle import Client, ForeignReplica, Replica, Reply
+from chiptrial.serve.handle import ForeignReplica, Replica
 from chiptrial.serve.placement import Slot
-from chiptrial.serve.tensors import MALFORMED, read_outputs
+from chiptrial.serve.tensors import JSON_LENGTH, MALFORMED, read_outputs
 from chiptrial.targets.servers.base import ServerCommand
 from chiptrial.targets.servers.endpoint import EndpointSettings, kserve
 
@@ -85,7 +85,9 @@ class OwnReplica(KServeReplica):
 
     def infer(self, texts: Sequence[str], output: str, timeout_s: float) -> NDArray[Any]:
         reply = self.ask(self.infer_path, _request(texts), timeout_s)
-        return read_outputs(reply.body, reply.json_length)[output].reshape(len(texts), -1)
+        return read_outputs(reply.body, reply.headers.get(JSON_LENGTH))[output].reshape(
+            len(texts), -1
+        )
 
     def status(self, timeout_s: float) -> ReplicaStatus:
         return ReplicaStatus.model_validate_json(self.ask(STATUS_PATH, None, timeout_s).body)
@@ -155,7 +157,7 @@ class EndpointReplica(ForeignReplica, KServeReplica):
     ) -> Answer:
         reply = self.ask(self.infer_path, self._body_for(text, timeout_s), timeout_s)
         try:
-            return read(read_outputs(reply.body, reply.json_length))
+            return read(read_outputs(reply.body, reply.headers.get(JSON_LENGTH)))
         except MALFORMED:
             problem = f"The answer is not KServe v2 outputs: {reply.body.decode(errors='replace')}"
         except CandidateError as error:

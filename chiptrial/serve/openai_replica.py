@@ -10,13 +10,15 @@ from typing import Any
 import orjson
 
 from chiptrial.errors import CandidateError, memory_error_in
-from chiptrial.http_client import RATE_LIMITED, proxy_notes
+from chiptrial.http_client import RATE_LIMITED, Reply, proxy_notes
 from chiptrial.meters.counters import Reading
 from chiptrial.meters.recording import readings_until_now
+from chiptrial.ml_tasks.base import EvalSet
 from chiptrial.ml_tasks.text_generation.prompting import Bodies, Prompting
 from chiptrial.ml_tasks.text_generation.replies import reply_in
+from chiptrial.ml_tasks.text_generation.scoring import answer_tokens
 from chiptrial.serve.config import NO_READBACK, ReplicaConfig, ReplicaStatus
-from chiptrial.serve.handle import ForeignReplica, Reply
+from chiptrial.serve.handle import ForeignReplica
 from chiptrial.serve.placement import Slot
 from chiptrial.serve.tensors import MALFORMED
 from chiptrial.spec.builds import Readback
@@ -51,7 +53,10 @@ class OpenAiReplica(ForeignReplica):
         deployment, self._built = config.job.deployment, config.built
         self.target = find_generation_target(deployment.target)
         self.prompting = Prompting.read(config.job.prepared)
-        self.bodies = self.target.bodies(deployment)
+        bodies = self.target.bodies(deployment)
+        omit = [*bodies.omit, *([] if self.prompting.generation.ignore_eos else ["ignore_eos"])]
+        changes = {"ends_own_answers": deployment.model is not None, "omit": omit}
+        self.bodies = bodies.model_copy(update=changes)
         self.ready_path, self.infer_path = self.target.ready_path(deployment), self.prompting.path
         self.is_endpoint = self.target.serving(deployment) != "replica"
         env = {"TOKENIZERS_PARALLELISM": "false"}
@@ -61,6 +66,10 @@ class OpenAiReplica(ForeignReplica):
     def request_for(self, text: str, timeout_s: float) -> bytes:
         tokens = self.prompting.generation.answer_tokens
         return self.bodies.whole(self.prompting.plain(text), tokens)
+
+    def requests_for(self, eval_set: EvalSet) -> list[bytes]:
+        tokens = answer_tokens(eval_set, self.prompting)
+        return [self.bodies.whole(self.prompting.plain(text), tokens) for text in eval_set.texts]
 
     def find_least_tokens(self, timeout_s: float) -> None:
         """Hosted models may refuse a low limit: some want 16 tokens, others room to reason."""
@@ -88,9 +97,8 @@ class OpenAiReplica(ForeignReplica):
         try:
             document = orjson.loads(answer)
             choice = document["choices"][0]
-            text = reply_in(
-                choice["message"] if "message" in choice else {"content": choice["text"]}
-            )
+            message = choice["message"] if "message" in choice else {"content": choice["text"]}
+            text = reply_in(message | {"finish_reason": choice.get("finish_reason")})
             if choice.get("finish_reason") in ("error", "abort"):
                 raise ValueError("the server gave up")
             return Completion(text, (document.get("usage") or {}).get("prompt_tokens"))
@@ -236,4 +244,5 @@ def kv_cache_tokens(page: str) -> int | None:
     info = re.search(r"vllm:cache_config_info\{(.*)\}", page)
     sizes = {key: int(n) for key, n in re.findall(r'(\w+)="(\d+)"', info[1] if info else "")}
     in_blocks = sizes.get("num_gpu_blocks", 0) * sizes.get("block_size", 0)
-    return sizes.get("kv_cache_size_tokens") or in_blocks or None
+    pool = re.search(r"(?m)^sglang:max_total_num_tokens(?:\{.*\})? ([\d.e+]+)$", page)
+    return sizes.get("kv_cache_size_tokens") or in_blocks or (pool and int(float(pool[1]))) or None

@@ -122,6 +122,8 @@ def running(config: ReplicaConfig, count: int, start_timeout_s: float) -> Iterat
             behind = [each.client.url for each in replicas if each.client.url != each.url]
             note_ready(startups_s, replicas[0].client.headers, behind, inherited)
             yield replicas
+            if config.account:
+                config.account.check()
         if _Keeping.is_on and _Keeping.fleet is None:
             _Keeping.fleet = fleet
             stopping.pop_all()

@@ -104,7 +104,7 @@ class _Request(Spec):
     model: str = ""
     messages: list[dict[str, str]] | None = None
     prompt: str | list[int] = ""
-    max_tokens: Count
+    max_tokens: Count | None = None  # as many as the context has room for
     temperature: Literal[0] = 0
     stream: bool = False
     stream_options: dict[str, bool] | None = None
@@ -127,13 +127,14 @@ class CompletionService:
             ids = prompt_ids(self.tokenizer, given)
         elif not all(0 <= token < len(self.tokenizer) for token in ids):
             raise InputError("the prompt has a token that the vocabulary lacks")
-        if not 0 < len(ids) <= self.context_tokens - request.max_tokens:
+        most = request.max_tokens or max(self.context_tokens - len(ids), 1)
+        if not 0 < len(ids) <= self.context_tokens - most:
             raise InputError(
                 f"the prompt takes {len(ids)} tokens, and the context length is "
-                f"{self.context_tokens}, with {request.max_tokens} for the answer"
+                f"{self.context_tokens}, with {most} for the answer"
             )
         ends = set() if request.ignore_eos else self.end_tokens
-        return Job(ids, request.max_tokens, ends, request.echo and request.logprobs is not None)
+        return Job(ids, most, ends, request.echo and request.logprobs is not None)
 
 
 class CompletionHandler(OpenAiHandler):

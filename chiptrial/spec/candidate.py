@@ -1,6 +1,7 @@
 """A candidate: a target on a device at a precision, with its settings."""
 
 import json
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer
@@ -14,6 +15,7 @@ Precision = Literal["fp32", "tf32", "bf16", "fp16", "int16", "fp8", "int8", "int
 # What a trial chooses for each candidate that leaves it out.
 TUNABLE = ("max_batch_size", "batch_wait_ms", "max_queue", "replicas_per_device")
 BUCKETS = ("batch_buckets", "length_buckets")  # and these `settings`, where shapes are fixed
+_OF_THE_MODEL = r"\{(checkpoint|chat_template)\}"  # among a command's placeholders
 _CHOSEN = Field(
     description="Chosen for each candidate that leaves it out.",
     json_schema_extra=lambda schema: schema.update(default=None),
@@ -21,7 +23,7 @@ _CHOSEN = Field(
 
 
 class OwnModel(Spec):
-    """As the user states it. Nothing is fetched or read back."""
+    """A Hub id, a folder or a `models:/` URI. Of an endpoint's, any name."""
 
     id: Text
     revision: Text | None = None
@@ -45,7 +47,7 @@ class Deployment(Spec):
     max_queue: Annotated[Count, _CHOSEN] = 256
     python: Text | None = None
     settings: dict[str, Setting | list[Setting]] = {}  # the target's own
-    model: OwnModel | None = None  # what an endpoint serves, if that is not the workload's model
+    model: OwnModel | None = None  # a language model in place of the workload's
 
     @field_validator("settings", mode="before")
     @classmethod
@@ -59,6 +61,13 @@ class Deployment(Spec):
     def left_out(self) -> list[str]:
         """The tunable settings that only hold their defaults."""
         return [name for name in TUNABLE if name not in self.model_fields_set]
+
+    @property
+    def fetched_model(self) -> OwnModel | None:
+        """Its own model, unless an endpoint has that already and we only know its name."""
+        command = str(self.settings.get("command"))
+        is_ours_to_fetch = self.target != "endpoint" or re.search(_OF_THE_MODEL, command)
+        return self.model if is_ours_to_fetch else None
 
     def replicas_on(self, offer: Offer) -> int:
         """How many replicas one node of this offer holds. A hosted API counts as one."""

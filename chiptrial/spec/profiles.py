@@ -1,5 +1,6 @@
 """Profiles: how many samples a trial takes, fixed before it starts."""
 
+import math
 from typing import Literal
 
 from chiptrial.spec.base import Spec
@@ -23,6 +24,11 @@ class Profile(Spec):
     @property
     def by_point_estimates(self) -> bool:
         return self.name == "smoke"
+
+    @property
+    def longest_run_s(self) -> float:
+        """A slow server is sent fewer than the counts above, unless its gates need more."""
+        return 30 if self.name == "quick" else math.inf
 
     def slo(self, gates: Gates) -> Slo:
         confidence = max(gates.confidence, self.min_confidence)

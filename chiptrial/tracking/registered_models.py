@@ -27,14 +27,15 @@ _FOLDER = "registered"
 
 
 def with_registered_model(spec: TrialSpec, project: Path) -> TrialSpec:
-    """The same spec, unless its model is a `models:/` URI: that then locates a folder."""
-    uri = spec.workload.model.id
-    if not uri.startswith(REGISTRY_PREFIX):
-        return spec
-    try:
-        return dataclasses.replace(spec, fetched={uri: fetch_registered(project, uri)})
-    except InputError as error:
-        raise InputError(spec.file.problem(["model", "id"], f"is unusable. {error}")) from None
+    """The same spec, in which each model that is a `models:/` URI locates a folder."""
+    fetched = {}
+    for each in (spec, *spec.with_own_models.values()):
+        try:
+            if (uri := each.workload.model.id).startswith(REGISTRY_PREFIX):
+                fetched[uri] = fetch_registered(project, uri)
+        except InputError as error:
+            raise InputError(spec.file.problem(each.model_at, f"is unusable. {error}")) from None
+    return dataclasses.replace(spec, fetched=fetched) if fetched else spec
 
 
 def fetch_registered(project: Path, uri: str) -> Path:

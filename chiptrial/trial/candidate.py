@@ -16,6 +16,7 @@ from chiptrial.spec.candidate import Deployment
 from chiptrial.spec.evidence.schema import Stop
 from chiptrial.spec.stages import Stage, is_reached
 from chiptrial.targets.base import Probe, unavailable
+from chiptrial.targets.registry import find_target
 from chiptrial.trial import building
 from chiptrial.trial.context import TrialContext, setting_files
 from chiptrial.trial.jobs import Measured
@@ -48,7 +49,7 @@ class CandidateTrial:
         self.candidate = context.workload.candidates[index]
         self.name, self.context = self.candidate.name, context
         self.model, self.runner = model, runner
-        self.offers = [each for each in context.prices.offers if each.id in self.candidate.offers]
+        self.offers = context.offers_of(self.candidate)
         self.steps: KindTrial | None = None  # known once it is screened
         self.stage: Stage = "screen"  # the last that it worked on
         self.start = 0  # the fresh start that it is in
@@ -67,12 +68,24 @@ class CandidateTrial:
         """With the settings that have been chosen so far."""
         return self.tuned.deployment
 
+    @property
+    def is_at_a_url(self) -> bool:
+        """Its server is up already, and its address is one that this host was given."""
+        with contextlib.suppress(CandidateError):  # the target may be installed on the nodes alone
+            serving = find_target(self.candidate.target).serving(self.deployment)
+            return serving == "url" and self.candidate.placement is None
+        return False
+
     def reaches(self, stage: Stage) -> bool:
         return self.stop is None and is_reached(stage, self._until)
 
     def screen(self) -> None:
         with self._working_on("screen"):
-            probe = self.runner.take(self._screen_step(self._probe()))
+            probe, sizes = self._probe(), self.context.parallel_sizes(self.candidate)
+            if sizes:  # the widest has the most memory, so the other settings are chosen there
+                widest = max((n for n in sizes if n <= len(probe.devices)), default=sizes[0])
+                self._stated = self._stated.model_copy(update={"devices_per_replica": widest})
+            probe = self.runner.take(self._screen_step(probe))
             if not probe.can_compile:
                 raise CandidateError(self._elsewhere(probe.missing))
             if probe.replicas_per_device and "replicas_per_device" in self._stated.left_out:
@@ -84,6 +97,7 @@ class CandidateTrial:
                 name=self.name,
                 deployment=self._stated,
                 offers=self.offers,
+                parallel_sizes=[size for size in sizes if size <= len(probe.devices)],
                 files=setting_files(self.context.spec, self._index, target.file_settings),
                 target=target,
                 probe=probe.model_copy(update={"versions": versions}),
@@ -270,9 +284,10 @@ def candidate_trials(
     until: Stage | None = None,
 ) -> list[CandidateTrial]:
     """The trials of the chosen candidates, or of all, on the runner's host."""
-    model = kind.model_steps(context, runner)
-    return [
-        CandidateTrial(index, kind, context, model, runner, until)
-        for index, candidate in enumerate(context.workload.candidates)
-        if not only or candidate.name in only
-    ]
+    shared, trials = kind.model_steps(context, runner), []
+    for index, candidate in enumerate(context.workload.candidates):
+        if not only or candidate.name in only:
+            own = context.of(candidate.name)
+            model = shared if own is context else kind.model_steps(own, runner)
+            trials.append(CandidateTrial(index, kind, own, model, runner, until))
+    return trials

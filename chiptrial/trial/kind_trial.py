@@ -58,6 +58,7 @@ class KindTrial(ABC):
     name: str
     deployment: Deployment  # as stated
     offers: list[Offer]
+    parallel_sizes: list[int] = field(default_factory=list)  # to search, on this host
     files: dict[str, Path]  # that its settings name
     target: TargetTraits
     probe: Probe

@@ -41,7 +41,7 @@ class ModelSteps:
             map(len, {(each.output, *each.texts): each.texts for each in eval_sets}.values())
         )
         self.preparing, self.prepared = self._step(exports.prepared), self._folder(exports.prepared)
-        for warning in exports.warnings:
+        for warning in () if context.shared else exports.warnings:
             runner.listener.warned(warning)
 
     def exports_for(self, target: TargetTraits) -> list[Step[Any]]:
@@ -62,9 +62,13 @@ class ModelSteps:
     def reference(self) -> list[Step[Any]]:
         """Fetching the checkpoint and scoring it, unless a candidate stands in for it.
 
-        A language model's is slow, so it is also left out where no gate reads it.
+        It is always the workload's model. A language model's is slow, so it is also left out
+        where no gate reads it.
         """
         context, workload = self._context, self._context.workload
+        if context.shared:
+            shared = ModelSteps(context.shared, self._runner, *task_plan(context.shared))
+            return [shared.preparing, *shared.reference] if shared.reference else []
         if workload.reference or (
             context.task.generates_text and not workload.gates.needs_reference
         ):
@@ -78,6 +82,7 @@ class ModelSteps:
                 task=workload.task,
                 prepared=self.prepared,
                 checkpoint=self.model_path("transformers"),
+                folder=context.folder,
                 eval_sets=self.eval_sets,
                 pipeline=context.pipeline,
             ),

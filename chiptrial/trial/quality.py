@@ -1,9 +1,10 @@
 """Scores for every eval set: of the unoptimised model, and through a candidate's own server."""
 
+import contextlib
 import itertools
 import queue
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,7 +25,7 @@ from chiptrial.serve.replicas import Replica, running
 from chiptrial.spec.base import Spec
 from chiptrial.spec.builds import Readback
 from chiptrial.spec.candidate import Deployment
-from chiptrial.spec.evidence.scores import reference_file, scores_file
+from chiptrial.spec.evidence.scores import Scores, reference_file, scores_file
 from chiptrial.spec.workload.generation import LongestContext
 from chiptrial.spec.workload.pipeline import PipelineJob
 from chiptrial.trial.jobs import Measured, ServeJob
@@ -37,6 +38,7 @@ class ReferenceJob(Spec):
     task: str
     prepared: Path
     checkpoint: Path
+    folder: Path = Path()  # the workload's
     eval_sets: list[EvalSet]
     pipeline: PipelineJob | None = None
 
@@ -53,7 +55,9 @@ class QualityJob(ServeJob):
 def score_reference(job: ReferenceJob, out: Path) -> ReferenceScored:
     notes: list[str] = []
     model = find_task(job.task).reference(job.prepared, job.checkpoint, notes.append)
-    _score(job, job.prepared, model, job.pipeline, lambda name: out / reference_file(name))
+    for eval_set, outputs in _outputs_for(job.eval_sets, model, job.pipeline):
+        scores = scored(job.task, eval_set, outputs, job.prepared, job.folder)
+        scores.write(out / reference_file(eval_set.name))
     return ReferenceScored(notes=notes)
 
 
@@ -64,23 +68,28 @@ def score_candidate(job: QualityJob, out: Path) -> Measured:
             check_readback(readback, job.replica.job.deployment)
         is_openai = find_task(job.task).api == "openai"
         model = OpenAiModel(job, replicas) if is_openai else KServeModel(job, replicas)
-        prepared = job.replica.job.prepared
-        _score(job, prepared, model, model.pipeline, lambda name: out / scores_file(name))
+        for eval_set, outputs in _outputs_for(job.eval_sets, model, model.pipeline):
+            scores = scored(
+                job.task, eval_set, outputs, job.replica.job.prepared, job.replica.folder
+            )
+            scores.write(out / scores_file(eval_set.name))
         return model.measured()
 
 
-def _score(
-    job: ReferenceJob | QualityJob,
-    prepared: Path,
-    model: Model,
-    pipeline: PipelineJob | None,
-    file_of: Callable[[str], Path],
-) -> None:
+def scored(task: str, eval_set: EvalSet, outputs: Any, prepared: Path, folder: Path) -> Scores:
+    prepared = prepared.absolute()
+    with contextlib.chdir(folder):
+        return find_task(task).score(eval_set, outputs, prepared)
+
+
+def _outputs_for(
+    eval_sets: list[EvalSet], model: Model, pipeline: PipelineJob | None
+) -> Iterator[tuple[EvalSet, Any]]:
     outputs: dict[tuple[str, ...], Any] = {}  # rows are sent once, however many gates read them
-    for eval_set in job.eval_sets:
+    for eval_set in eval_sets:
         if (rows := (eval_set.output, *eval_set.texts)) not in outputs:
             outputs[rows] = _outputs(eval_set, model, pipeline)
-        find_task(job.task).score(eval_set, outputs[rows], prepared).write(file_of(eval_set.name))
+        yield eval_set, outputs[rows]
 
 
 def _outputs(eval_set: EvalSet, model: Model, pipeline: PipelineJob | None) -> Any:
@@ -190,11 +199,17 @@ class OpenAiModel:
 
     def __call__(self, eval_set: EvalSet) -> list[Any]:
         rows = tokenised(eval_set, self._first.prompting, self._tokenizer)
+        has_our_tokenizer = self._deployment.model == self._deployment.fetched_model
+        if eval_set.output == "log_probabilities" and not has_our_tokenizer:
+            raise CandidateError(
+                f"The gate {eval_set.name} scores given tokens, and this model's tokenizer is not "
+                "known. Use a task whose answers are generated."
+            )
         if eval_set.output == "log_probabilities":
             return self._each(OpenAiReplica.log_probabilities, rows)
-        bodies = [self._first.request_for(text, self._timeout_s) for text in eval_set.texts]
+        bodies = self._first.requests_for(eval_set)
         completions = self._each(OpenAiReplica.complete, bodies)
-        if not self._deployment.model:  # another has its own template and tokens
+        if has_our_tokenizer:
             self._check_lengths(rows, completions)
         if 2 * (empty := sum(not each.text.strip() for each in completions)) > len(rows):
             raise CandidateError(

@@ -58,7 +58,8 @@ def search_s(job: LoadJob) -> float:
 
 
 def planned_requests(job: LoadJob, least: int, rate_rps: float) -> int:
-    """A run's size: the profile's, unless its shortest duration or the gates need more."""
+    """A run's size: the profile's, within its durations, unless the gates need more."""
+    least = math.ceil(min(least, job.profile.longest_run_s * rate_rps))
     sizes = [least, math.ceil(job.profile.min_run_s * rate_rps)]
     if not job.profile.by_point_estimates:
         confidence = split_error_rate(job.slo).confidence
@@ -94,6 +95,10 @@ def until_valid(
 
 
 def protocol_for(job: LoadJob, replica: Replica) -> Protocol:
+    return replace(_requests_for(job, replica), account=job.replica.account)
+
+
+def _requests_for(job: LoadJob, replica: Replica) -> Protocol:
     if isinstance(replica, OpenAiReplica) and replica.prompting.generation.requests:
         return logged_requests(job, replica)
     if isinstance(replica, OpenAiReplica):

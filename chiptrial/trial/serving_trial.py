@@ -7,7 +7,7 @@ from chiptrial.execution.steps import Step, StepRunner
 from chiptrial.execution.worker import Result, Work
 from chiptrial.inputs.workload_data import WorkloadData
 from chiptrial.ml_tasks import find_task
-from chiptrial.ml_tasks.base import Exports
+from chiptrial.ml_tasks.base import EvalSet, Exports
 from chiptrial.serve.config import ReplicaConfig
 from chiptrial.serve.placement import room_for
 from chiptrial.spec.candidate import BUCKETS, TUNABLE, Deployment
@@ -21,6 +21,7 @@ from chiptrial.trial.kind_trial import KindTrial, Round
 from chiptrial.trial.model_steps import ModelSteps, task_plan
 from chiptrial.trial.quality import QualityJob, score_candidate
 
+_ROUGH_CAPACITY_RPS = 40
 _HANG_FACTOR = 20  # a run may be extended and repeated; beyond this it has hung
 _INCIDENTAL: Any = {"replica": True, "requests": True, "timeouts": {"compile_s", "start_s"}}
 
@@ -91,15 +92,24 @@ class ServingTrial(KindTrial):
         reference = [step for step in self.model.reference if step.entry not in exported]
         yield Round("quality", [*reference, self.scoring(deployment)])
 
+    @property
+    def eval_sets(self) -> list[EvalSet]:
+        unsuited = OF_ONE_MODEL if self.deployment.model else ()
+        return [each for each in self.model.eval_sets if each.metric not in unsuited]
+
     def scoring(self, deployment: Deployment) -> Step[Measured]:
         task, rows = self.context.task, self.model.rows
         # Nothing here is timed, so the two replicas that the failure run needs share the rows.
         fields = dict(self.serve_job(deployment)) | {"replicas": min(self.room(deployment), 2)}
-        unsuited = OF_ONE_MODEL if deployment.model else ()
-        eval_sets = [each for each in self.model.eval_sets if each.metric not in unsuited]
-        job = QualityJob(**fields, task=task.name, eval_sets=eval_sets)
+        job = QualityJob(**fields, task=task.name, eval_sets=self.eval_sets)
         doing, run_s = f"{rows:,} rows", rows * task.rough_s_per_row
         return self.measurement("quality", "quality", score_candidate, job, doing, run_s, rows)
+
+    @property
+    def rough_capacity_rps(self) -> float:
+        """For a forecast, until the capacity is known."""
+        limits = [offer.api.max_rps or 0 for offer in self.offers if offer.api]
+        return self.predicted_rps or max(limits, default=0) or _ROUGH_CAPACITY_RPS
 
     def room(self, deployment: Deployment) -> int:
         return room_for(deployment, self.runner.executor.host.cores, len(self.probe.devices))
@@ -118,6 +128,7 @@ class ServingTrial(KindTrial):
             folder=context.folder,
             pipeline=context.pipeline,
             host_devices=len(self.probe.devices),
+            account=context.account_of(self.name, self.offers),
         )
         return ServeJob(
             replica=replica, requests=context.requests, timeouts=context.workload.timeouts

@@ -70,6 +70,7 @@ class TunedTrial(ServingTrial):
         cores = [offer.cores for offer in self.offers if offer.cores]
         max_threads, start = min([self.runner.executor.host.cores, *cores]), tuned.deployment
         own = self.target.serving_settings
+        search = search.model_copy(update={"devices_per_replica": self.parallel_sizes})
         while settings := next_settings(search, start, tuned.trials, max_threads, own):
             yield from self.try_point(start, settings)
         if tuned.choice and tuned.deployment != start:  # it was for other settings

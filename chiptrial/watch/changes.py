@@ -3,7 +3,7 @@
 import datetime
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from chiptrial.decision.explain.diff import differences
@@ -37,6 +37,7 @@ class Snapshot:
     workload: Workload
     prices: Prices
     model_commit: str | None
+    own_commits: dict[str, str] = field(default_factory=dict)  # by candidate
     dataset_sha256: str
     inputs_sha256: dict[str, str] | None
     profile: str
@@ -52,6 +53,7 @@ class Snapshot:
             workload=workload,
             prices=prices,
             model_commit=context.model.commit,
+            own_commits={name: model.commit for name, model in context.own_models.items()},
             dataset_sha256=context.dataset.sha256,
             inputs_sha256=context.inputs_sha256,
             profile=context.profile,
@@ -110,6 +112,9 @@ def _content(before: Snapshot, after: Snapshot) -> Iterator[Change]:
     if after.model_commit and after.model_commit != before.model_commit:
         commits = (str(each.model_commit)[:12] for each in (before, after))
         yield _change("model", ("model", "commit"), *commits)
+    for name in _edited(before.own_commits, after.own_commits):
+        commits = (each.own_commits[name][:12] for each in (before, after))
+        yield _change("model", ("candidates", name, "model", "commit"), *commits)
     if after.dataset_sha256 != before.dataset_sha256:
         yield Change(kind="dataset", input="dataset.path", detail="The dataset's content changed.")
     if after.profile != before.profile:

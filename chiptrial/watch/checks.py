@@ -89,11 +89,14 @@ def check_workload(
 def _compare(finding: Finding, inputs: Inputs, stored: StoredRecord, project: Path) -> None:
     spec, before = inputs.spec, snapshot_of(stored)
     commit, inputs_sha256, software, demand = None, None, {}, _demand_in_force(spec, stored)
+    own_commits = {}
     with finding.noting_errors():
         fetched = with_registered_model(spec, project)
         context = open_context(fetched, inputs.data, PROFILES[finding.profile])
         inputs_sha256 = context.inputs_sha256
         commit = confirmed(spec.workload.model, context.source.commit)
+        for name, source in context.own_sources.items():
+            own_commits[name] = confirmed(context.of(name).workload.model, source.commit)
     with finding.noting_errors():
         software = versions_now(spec, before.sources.software if before.sources else ())
     with finding.noting_errors():
@@ -104,6 +107,7 @@ def _compare(finding: Finding, inputs: Inputs, stored: StoredRecord, project: Pa
         workload=Workload.model_validate(portable(workload).model_dump(exclude_none=True)),
         prices=portable(spec.prices),
         model_commit=commit,
+        own_commits=own_commits,
         dataset_sha256=inputs.data.evaluation.sha256,
         inputs_sha256=inputs_sha256,
         profile=finding.profile,

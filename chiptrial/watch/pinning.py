@@ -15,6 +15,7 @@ from chiptrial.models.source import REGISTRY_PREFIX
 from chiptrial.spec.files.yaml_file import read_yaml
 from chiptrial.spec.files.yaml_syntax import yaml_text
 from chiptrial.spec.portable import comparable
+from chiptrial.spec.record.schema import ModelInfo, RecordContext
 from chiptrial.spec.workload.dataset import is_url
 from chiptrial.spec.workload.reading import TrialSpec
 from chiptrial.spec.workload.schema import Workload
@@ -44,7 +45,10 @@ def write_pinned(
     _restore_redacted(tree, origin)
     _pin_files(tree, stored, base, project, folder / _RESTORED)
     _pin_sources(tree, stored, base)
-    _pin_model(tree["model"], stored, base, model, project)
+    context = stored.record.context
+    _pin_model(tree["model"], context.model, context, base, model, project)
+    for name, own in context.own_models.items():
+        _pin_model(tree["candidates"][name]["model"], own, context, base, None, project)
     for candidate in tree["candidates"].values():
         if "/" in candidate.get("python", ""):
             candidate["python"] = str(base / Path(candidate["python"]).expanduser())
@@ -121,14 +125,18 @@ def _restored(project: Path, md5: str, present: Path, into: Path) -> Path:
 
 
 def _pin_model(
-    stated: dict[str, Any], stored: StoredRecord, base: Path, given: str | None, project: Path
+    stated: dict[str, Any],
+    pinned: ModelInfo,
+    context: RecordContext,
+    base: Path,
+    given: str | None,
+    project: Path,
 ) -> None:
-    pinned = stored.record.context.model
     local = base / Path(stated["id"]).expanduser()
     if given:
         stated["id"] = str(Path(given).absolute()) if Path(file_part(given)).exists() else given
     elif pinned.id.startswith(REGISTRY_PREFIX):
-        stated["id"] = registered_as(project, pinned, stored.record.context.created_at)
+        stated["id"] = registered_as(project, pinned, context.created_at)
     elif is_hub_commit(pinned.commit):
         stated["revision"] = pinned.commit
     elif Path(file_part(str(local))).exists():
@@ -137,20 +145,25 @@ def _pin_model(
 
 def _check_pins(spec: TrialSpec, stored: StoredRecord, project: Path) -> None:
     context = stored.record.context
-    remedy = "Give a copy of that version with --model."
-    try:
-        commit = pinned_commit(spec, project)
-    except InputError as error:
-        raise InputError(f"{error} {remedy}") from None
-    if commit != context.model.commit:
-        raise InputError(
-            f"The model {context.model.id} is now {commit[:12]}, and the record's was "
-            f"{context.model.commit[:12]}. {remedy}"
-        )
+    _check_model(spec, context.model, project, "Give a copy of that version with --model.")
+    for name, own in spec.with_own_models.items():
+        _check_model(own, context.model_of(name), project, "Put that version back.")
     if read_data(spec).evaluation.sha256 != context.dataset.sha256:
         raise InputError(
             f"{context.dataset.file} is not as it was recorded, and DVC does not hold all of it. "
             "Check out the project as it was then."
+        )
+
+
+def _check_model(spec: TrialSpec, pinned: ModelInfo, project: Path, remedy: str) -> None:
+    try:
+        commit = pinned_commit(spec, project)
+    except InputError as error:
+        raise InputError(f"{error} {remedy}") from None
+    if commit != pinned.commit:
+        raise InputError(
+            f"The model {pinned.id} is now {commit[:12]}, and the record's was "
+            f"{pinned.commit[:12]}. {remedy}"
         )
 
 

@@ -21,8 +21,6 @@ from chiptrial.tracking.data_versions import file_md5, folder_md5
 
 log = logging.getLogger(__name__)
 
-# The record's context has these two.
-_PINNED = {("model", "id"), ("dataset", "path")}
 _COMMANDS = {"command", "args"}
 _MAX_FILES_IN_A_FOLDER = 200  # the rest are left to the schedule
 
@@ -54,7 +52,7 @@ def _counts(named: Named) -> bool:
     """A server's files can be huge, and count among its versions instead."""
     is_a_servers = named.place[0] == "candidates" and bool(_COMMANDS.intersection(named.place))
     is_script = named.path.suffix in (".py", ".sh")  # no version covers one that ran elsewhere
-    return named.place not in _PINNED and (is_script or not is_a_servers)
+    return not named.is_pinned and (is_script or not is_a_servers)
 
 
 def _key(named: Named) -> str:

@@ -12,8 +12,8 @@ import trustme
 
 from chiptrial import http_client
 from chiptrial.errors import InputError
+from chiptrial.http_client import Client
 from chiptrial.load.service import Pattern, Service, measure
-from chiptrial.serve.handle import Client
 from support.scripted import answers, scripted
 
 HOST = "models.test"

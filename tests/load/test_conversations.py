@@ -11,7 +11,7 @@ from chiptrial.load.conversations import LoggedRequests
 from chiptrial.load.generator import run_load
 from chiptrial.load.known_server import Timing, known_server
 from chiptrial.load.search import Budget, Search, settling_s
-from chiptrial.load.usage import Usage
+from chiptrial.meters.usage import Usage
 from chiptrial.ml_tasks.text_generation.logged import LoggedPrompts
 from chiptrial.spec.evidence.tables import Requests
 from chiptrial.spec.workload.gates import Slo

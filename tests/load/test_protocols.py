@@ -12,11 +12,11 @@ import trustme
 
 from chiptrial import http_client
 from chiptrial.errors import InputError
+from chiptrial.http_client import Client
 from chiptrial.load.generator import run_load
 from chiptrial.load.known_server import Timing, known_server
 from chiptrial.load.protocols import kserve_bodies
 from chiptrial.load.service import Pattern, Service, measure
-from chiptrial.serve.handle import Client
 from chiptrial.targets.servers.endpoint import OpenAiSettings
 from support.scripted import answers, scripted
 

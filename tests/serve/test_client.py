@@ -5,7 +5,7 @@ import ssl
 import pytest
 import trustme
 
-from chiptrial.serve.handle import Client
+from chiptrial.http_client import Client
 from support.scripted import TOKEN, scripted
 
 PATIENCE_S = 20

@@ -7,6 +7,7 @@ from support import ROOT
 # What each extra of pyproject.toml makes importable.
 MODULES = {
     "edge": ["ai_edge_litert", "ethosu", "hls4ml", "qonnx"],
+    "lm-eval": ["lm_eval"],
     "openvino": ["openvino"],
     "ray": ["ray"],
     "tensorrt-rtx": ["tensorrt_rtx", "cuda"],

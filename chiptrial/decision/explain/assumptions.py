@@ -71,13 +71,15 @@ def triggers(
         yield _at(flip, f"{winner} wins there." if winner else "No option passes there.")
     for flip in within_reach:
         yield _at(flip, f"{flip.new_winner} could win there, so its trial must go on.")
-    yield Trigger(
-        kind="model",
-        threshold=context.model.commit,
-        input="model.revision",
-        when="differs",
-        detail=f"The evidence holds for this commit of {context.model.id} only.",
-    )
+    own_models = {f"candidates.{name}.model": each for name, each in context.own_models.items()}
+    for key, model in {"model": context.model, **own_models}.items():
+        yield Trigger(
+            kind="model",
+            threshold=model.commit,
+            input=f"{key}.revision",
+            when="differs",
+            detail=f"The evidence holds for this commit of {model.id} only.",
+        )
     yield Trigger(
         kind="dataset",
         threshold=context.dataset.sha256,

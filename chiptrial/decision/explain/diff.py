@@ -88,6 +88,8 @@ class Side:
         named = {offer for each in self.workload.candidates for offer in each.offers}
         tree["offers"] = {each["id"]: each for each in tree["offers"] if each["id"] in named}
         tree["model"]["commit"] = context.model.commit
+        for name, model in context.own_models.items():
+            tree["candidates"][name]["model"]["commit"] = model.commit
         tree["dataset"]["sha256"] = context.dataset.sha256
         # A record's files are copies, so where they came from is no change.
         del tree["prices"], tree["dataset"]["path"]

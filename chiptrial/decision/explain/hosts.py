@@ -51,9 +51,8 @@ def _drifts(ranking: Ranking) -> Iterator[Doubt]:
 
 def _rests_on_speed(result: CandidateResult) -> bool:
     """Not so for one that was stopped, or that wrong answers keep from passing."""
-    of_quality = {each.name for each in (result.quality, *result.other_quality) if each}
-    unmet = {gate.name for gate in result.gates if gate.verdict != "pass"}
-    return result.verdict == "pass" or bool(unmet and not unmet & of_quality)
+    unmet = {gate.name.partition(".")[0] for gate in result.gates if gate.verdict != "pass"}
+    return result.verdict == "pass" or bool(unmet and "quality" not in unmet)
 
 
 def _unlike_hosts(ranking: Ranking) -> Iterator[Doubt]:

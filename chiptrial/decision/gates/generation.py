@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from chiptrial.spec.builds import Build
+from chiptrial.spec.candidate import Deployment
 from chiptrial.spec.evidence.schema import CandidateEvidence, Evidence
 from chiptrial.spec.evidence.tables import Floats, Requests
 from chiptrial.spec.record.results import CandidateResult
@@ -12,6 +13,7 @@ from chiptrial.spec.workload.generation import Generation, GenerationEvidence, G
 from chiptrial.spec.workload.schema import Workload
 
 _LENGTH_TOLERANCE = 0.02
+_OWN_ENDING_TOLERANCE = 0.1
 _ENOUGH_OF_PEAK, _BY_CHANCE = 0.9, 3  # a share, and standard deviations
 _UNLIKE_TOLERANCE = 0.05  # two programs may split a rare word differently
 
@@ -32,12 +34,20 @@ def generation_result(evidence: Evidence) -> GenerationResult | None:
     )
     peak = [_answered(table) for _, table in evidence.runs("peak")]
     tpot_ms = _median([table.tpot_ms for table in peak])
-    unequal = [] if evidence.about.deployment.model else _unequal(found, asked, given)
-    may_cache = (evidence.about.conditions.generation or Generation()).shares_prefixes
+    stated, deployment = (
+        evidence.about.conditions.generation or Generation(),
+        evidence.about.deployment,
+    )
+    is_forced, may_cache = stated.ignore_eos and not deployment.model, stated.shares_prefixes
+    unequal = [
+        *(_other_length(deployment, asked, given) if is_forced else ()),
+        *_other_prompts(found),
+    ]
     return GenerationResult(
         input_tokens=float(rows.input_tokens.mean()) if rows.input_tokens.all() else None,
         output_tokens=given,
         asked_output_tokens=asked,
+        may_end_sooner=not stated.ignore_eos,
         cached_input_share=rows.share_of("cached_input_tokens") if may_cache else None,
         cache_write_share=rows.share_of("cache_write_tokens") if may_cache else None,
         reasoning_share=rows.share_of("reasoning_tokens"),
@@ -63,6 +73,19 @@ def unequal_work(results: list[CandidateResult]) -> Iterator[str]:
         if result.generation and result.verdict != "fail":
             for flaw in result.generation.unequal:
                 yield f"{result.name} did other work than the workload states: {flaw}"
+    shares = {  # of the tokens asked for, since each rate reaches other rows
+        result.name: found.output_tokens / found.asked_output_tokens
+        for result in results
+        if (found := result.generation) and found.may_end_sooner
+        if result.verdict != "fail" and not result.deployment.model
+    }
+    longest = max(shares, key=shares.__getitem__, default="")
+    for name, share in shares.items():
+        if (shortfall := 1 - share / shares[longest]) > _OWN_ENDING_TOLERANCE:
+            yield (
+                f"{name}'s answers under load were {shortfall:.0%} shorter than {longest}'s, "
+                "which flatters its speed. Find out why the same model ends them sooner there."
+            )
 
 
 def other_models(workload: Workload) -> Iterator[str]:
@@ -75,6 +98,15 @@ def other_models(workload: Workload) -> Iterator[str]:
             + f" It is not held to {', '.join(skipped)}."
             * bool(skipped)
         )
+
+
+def judged_by_models(workload: Workload) -> Iterator[str]:
+    for gate in workload.gates.quality_gates:
+        if gate.judge:
+            yield (
+                f"The scores of {gate.result_name} are model-labelled, by {gate.judge.model}. "
+                "Their bounds leave out the judge's own errors."
+            )
 
 
 def _answered(rows: Requests) -> Requests:
@@ -100,12 +132,16 @@ def _short_of_peak(evidence: Evidence) -> Iterator[str]:
         )
 
 
-def _unequal(found: GenerationEvidence, asked: float, given: float) -> Iterator[str]:
+def _other_length(deployment: Deployment, asked: float, given: float) -> Iterator[str]:
+    remedy = "Use a server that takes ignore_eos, or ask for as many tokens as it gives."
+    if deployment.settings.get("speculative"):
+        remedy = "Set generation.ignore_eos: false, so that the others' answers end as its do."
     if abs(given / asked - 1) > _LENGTH_TOLERANCE:
-        yield (
-            f"its answers under load averaged {given:.4g} tokens of the {asked:.4g} asked for. "
-            "Use a server that takes ignore_eos, or ask for as many tokens as it gives."
-        )
+        averaged = f"averaged {given:.4g} tokens of the {asked:.4g} asked for"
+        yield f"its answers under load {averaged}. {remedy}"
+
+
+def _other_prompts(found: GenerationEvidence) -> Iterator[str]:
     if found.prompts_unlike > _UNLIKE_TOLERANCE * found.prompts_checked:
         yield (
             f"it made {found.prompts_unlike:,} of {found.prompts_checked:,} prompts another "

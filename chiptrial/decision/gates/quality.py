@@ -3,11 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from chiptrial.decision.gates.verdicts import Judge, unsettled
-from chiptrial.spec.evidence.scores import CLASS_METRICS, CLASSES, NO_LABEL, Scores
-from chiptrial.spec.record.results import QualityResult
+from chiptrial.spec.evidence.scores import CLASS_METRICS, CLASSES, NO_LABEL, Scores, at_peak_file
+from chiptrial.spec.record.results import QualityResult, ScoreAtPeak
 from chiptrial.spec.workload.gates import GateResult, Gates, QualityGate
-from chiptrial.stats.scores import judge_length, judge_limits, judge_scores, summarise_scores
+from chiptrial.stats.scores import (
+    is_worse,
+    judge_length,
+    judge_limits,
+    judge_scores,
+    summarise_scores,
+)
 
 
 @dataclass(frozen=True)
@@ -42,17 +50,63 @@ class Quality:
         if result and theirs and table == CLASSES:
             same = self.judge.evidence.scores[table].value == self.references[table].value
             return result.model_copy(update={"agreement": float(same.mean())})
-        return result
+        gate = next((each for each in self.stated.quality_gates if each.name == name), None)
+        if not (result and gate and ours):
+            return result
+        by = gate.judge and gate.judge.model
+        return result.model_copy(
+            update={"labelled_by": by, "at_peak": self._at_peak(gate, ours, theirs)}
+        )
+
+    def _at_peak(
+        self, gate: QualityGate, ours: Scores, theirs: Scores | None
+    ) -> ScoreAtPeak | None:
+        if (found := self._sample(gate, ours, theirs)) is None:
+            return None
+        loaded, before = (summarise_scores(gate.name, each, found[2]) for each in found[:2])
+        if not (loaded and before):
+            return None
+        return ScoreAtPeak(rows=loaded.rows, value=loaded.value, without_load=before.value)
+
+    def _sample(
+        self, gate: QualityGate, ours: Scores, theirs: Scores | None
+    ) -> tuple[Scores, Scores, Scores] | None:
+        """Some rows' scores: at peak load, without load, and the reference's."""
+        file = at_peak_file(gate.name)
+        if (columns := self.judge.evidence.others.get(file)) is None:
+            return None
+        rows = (sample := Scores.in_columns(columns, file)).first_row
+        return (
+            sample.at(np.arange(len(rows), dtype=np.int32)),
+            ours.at(rows),
+            (theirs or ours).at(rows),
+        )
+
+    def _against_limits(
+        self, gate: QualityGate, ours: Scores, theirs: Scores
+    ) -> Iterator[GateResult]:
+        how = gate, self.judge.slo.confidence, self.judge.by_point_estimates
+        yield from [judge_scores(ours, theirs, *how)] if gate.min_of_reference else ()
+        yield from judge_limits(ours, theirs, *how) if gate.limits else ()
+
+    def _judged_at_peak(
+        self, gate: QualityGate, ours: Scores, theirs: Scores | None
+    ) -> Iterator[GateResult]:
+        """The sample is too small to settle most gates, so it is judged only if load harmed it."""
+        found = self._sample(gate, ours, theirs)
+        if found and is_worse(*found, gate, self.judge.slo.confidence):
+            for result in self._against_limits(gate, found[0], found[2]):
+                name = result.name.replace(gate.result_name, f"{gate.result_name}.at_peak", 1)
+                detail = f"its answers are worse at peak load, where {result.detail}"
+                yield result.model_copy(update={"name": name, "detail": detail})
 
     def _judged(self, gate: QualityGate) -> Iterator[GateResult]:
-        how = gate, self.judge.slo.confidence, self.judge.by_point_estimates
         ours, theirs = self._pair(self._table_of(gate), gate.metric)
         if ours and ours.metric == gate.label and (theirs or not gate.needs_reference):
-            if theirs and gate.min_of_reference:
-                yield judge_scores(ours, theirs, *how)
-                yield from judge_length(ours, theirs, gate) if self._is_like else ()
-            if gate.limits:
-                yield from judge_limits(ours, theirs or ours, *how)
+            yield from self._against_limits(gate, ours, theirs or ours)
+            if theirs and gate.min_of_reference and self._is_like:
+                yield from judge_length(ours, theirs, gate)
+            yield from self._judged_at_peak(gate, ours, theirs)
             return
         detail = "no row was scored"
         if ours := self.judge.evidence.scores.get(gate.name):

@@ -94,7 +94,7 @@ def logged_in(items: Iterable[Item], ignored: Counter[str]) -> Iterator[Logged]:
             if "conversations" not in item:
                 yield _of_openai(place, item)
             elif messages := _of_sharegpt(place, item):
-                fields = {"tools": _tools_in(place, item["tools"])} if item.get("tools") else {}
+                fields = {"tools": tools_in(place, item["tools"])} if item.get("tools") else {}
                 yield Logged(place, None, messages, fields, places={0: place})
 
 
@@ -106,7 +106,7 @@ def _of_openai(place: str, item: dict[str, Any]) -> Logged:
             f"{place}: this has no list of messages. Give chat requests, an OpenAI batch file, "
             "ShareGPT's conversations, MLPerf's turns or Mooncake's hash_ids."
         )
-    _check(messages, [place] * len(messages))
+    check_messages(messages, [place] * len(messages))
     beside = _REQUEST_KEYS | (request.keys() - _KNOWN if wrapped else set())
     response = next((item[key] for key in _REPLIES if item.get(key)), item)
     response = response.get("body", response) if isinstance(response, dict) else response
@@ -155,7 +155,7 @@ def _of_sharegpt(place: str, item: dict[str, Any]) -> list[Message]:
             message["tool_call_id"] = f"call_{number - 1}"
         if message["role"] != "assistant" or any(m["role"] == "user" for m in messages):
             messages.append(message)
-    _check(messages, [place] * len(messages))
+    check_messages(messages, [place] * len(messages))
     return messages if any(each["role"] == "user" for each in messages) else []
 
 
@@ -169,7 +169,7 @@ def _call_in(place: str, text: Any, call_id: str) -> Message:
     return {"role": "assistant", "content": None, "tool_calls": calls}
 
 
-def _tools_in(place: str, tools: Any) -> list[Any]:
+def tools_in(place: str, tools: Any) -> list[Any]:
     try:
         listed = orjson.loads(tools) if isinstance(tools, str) else tools
         return [t if "function" in t else {"type": "function", "function": t} for t in listed]
@@ -194,7 +194,7 @@ def _of_mlperf(rows: list[Item]) -> Logged:
         messages += added
         at += [its_place] * len(added)
         delays_s[len(messages)], places[len(messages)] = _delay_s(its_place, row), its_place
-    _check(messages, at)
+    check_messages(messages, at)
     stated = (each for _, row in rows for each in row.items() if each[1] is not None)
     fields = {key: value for key, value in stated if key in _REQUEST_KEYS}
     timestamp = first.get("timestamp")
@@ -220,7 +220,7 @@ def _system_in(item: dict[str, Any]) -> list[Message]:
     return [{"role": "system", "content": item["system"]}] if item.get("system") else []
 
 
-def _check(messages: list[Any], places: list[str]) -> None:
+def check_messages(messages: list[Any], places: list[str]) -> None:
     calls: list[Any] = []
     for number, (message, place) in enumerate(zip(messages, places, strict=True), start=1):
         problem = ""

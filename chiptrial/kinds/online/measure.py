@@ -21,10 +21,10 @@ from chiptrial.trial.choosing import Goal
 from chiptrial.trial.faults.steps import FaultSteps
 from chiptrial.trial.jobs import Measured
 from chiptrial.trial.kind_trial import Round
+from chiptrial.trial.quality_at_peak import PeakQualityJob, sample_rows, sample_s, score_at_peak
 from chiptrial.trial.rates import measure_capacity, measure_steady, search_s, steady_sizes
 from chiptrial.trial.tuning import TunedTrial
 
-_ROUGH_CAPACITY_RPS = 40  # for a forecast, until the capacity is known
 _ROUGH_BURSTS = 3
 _NEAR = 0.9  # of the rate needed: a burst there that did not rule it out is not repeated
 
@@ -55,6 +55,8 @@ class OnlineTrial(TunedTrial):
             yield Round("capacity", [self._capacity_search(deployment, start)])
         if peak_rps := self._peak_rps(deployment, start):
             yield Round("normal and peak", [self._steady(deployment, start % searches, peak_rps)])
+            if start % searches == 0:
+                yield Round("quality at peak", self._scoring_at_peak(deployment, peak_rps))
 
     def failure(self, deployment: Deployment, start: int) -> Iterator[Round]:
         if peak_rps := self._peak_rps(deployment, start):
@@ -100,12 +102,24 @@ class OnlineTrial(TunedTrial):
             "load", "steady", measure_steady, job, "normal and peak runs", run_s
         )
 
+    def _scoring_at_peak(self, deployment: Deployment, peak_rps: float) -> list[Step[Measured]]:
+        """Of replies that a gate reads. A pipeline's steps would have to run beside the load."""
+        workload, profile = self.context.workload, self.context.profile
+        eval_sets = [each for each in self.eval_sets if each.output == "reply"]
+        if not (eval_sets and workload.gates.quality) or workload.pipeline:
+            return []
+        load = self.load_job(deployment, 0, peak_rps=peak_rps)
+        job = PeakQualityJob(**dict(load), task=workload.task, eval_sets=eval_sets)
+        doing, run_s = "answers at peak load", profile.warmup_s + sample_s(profile)
+        waits = sample_rows(profile) * len(eval_sets)
+        return [self.measurement("quality", "at-peak", score_at_peak, job, doing, run_s, waits)]
+
     def _peak_rps(self, deployment: Deployment, start: int) -> float:
         """For the runs that this start takes: at least what a fleet would give one replica."""
         profile = self.context.profile
         searches = [self._capacity_search(deployment, each) for each in range(profile.starts)]
         if not all(map(self.runner.peek, searches[: start + 1])):  # only a forecast asks so early
-            rough_rps = self._utilization * (self.predicted_rps or _ROUGH_CAPACITY_RPS)
+            rough_rps = self._utilization * self.rough_capacity_rps
             return rough_rps if start < profile.starts else 0
         if start < profile.starts - 1:
             return self._early_peak_rps(searches[: start + 1])

@@ -1,6 +1,5 @@
 """Text generation, by a decoder that a server runs."""
 
-import functools
 import os
 import re
 from collections.abc import Iterator
@@ -19,6 +18,9 @@ from chiptrial.ml_tasks.base import (
     StarterLines,
     checkpoint_export,
 )
+from chiptrial.ml_tasks.text_generation import gate_rows, harness
+from chiptrial.ml_tasks.text_generation.gate_rows import shown, texts_of
+from chiptrial.ml_tasks.text_generation.lengths import read_log, trace_lengths
 from chiptrial.ml_tasks.text_generation.prepare import (
     UNFETCHED,
     PromptsJob,
@@ -28,18 +30,15 @@ from chiptrial.ml_tasks.text_generation.prepare import (
 from chiptrial.ml_tasks.text_generation.prompting import load_tokenizer
 from chiptrial.ml_tasks.text_generation.scoring import score_probabilities, score_replies
 from chiptrial.models.source import MODULES_FILE, ModelSource, config_folder, read_json
-from chiptrial.spec.base import file_sha256
 from chiptrial.spec.evidence.scores import Scores
 from chiptrial.spec.workload.conversations import Conversations
 from chiptrial.spec.workload.generation import DEFAULT_OUTPUT_TOKENS, TEXT_GENERATION, Generation
 from chiptrial.spec.workload.schema import Workload
 
 if TYPE_CHECKING:
-    from chiptrial.inputs.datasets import Dataset
     from chiptrial.inputs.workload_data import WorkloadData
     from chiptrial.spec.workload.reading import TrialSpec
 
-_TRACE_ROWS = 2000  # spread evenly over a longer trace
 _OF_AN_ENCODER_DECODER = {"decoder_layers", "num_decoder_layers", "d_kv"}
 _FILE_NAME = re.compile(r"\S+\.(txt|md|prompt|jinja2?|j2|json|ya?ml)", re.IGNORECASE)
 _REFERENCE_S_PER_TOKEN = 2  # at the most: a large model on a small CPU
@@ -49,8 +48,15 @@ class TextGeneration(MlTask):
     name = TEXT_GENERATION
     api = "openai"
     heads = ("ForCausalLM", "LMHeadModel")
-    metrics = ("exact_match", "perplexity", "agreement")
-    metrics_without_labels = ("agreement", "perplexity")
+    metrics_without_labels = (
+        "perplexity",
+        "agreement",
+        "json_schema",
+        "custom",
+        "judge",
+        "lm_eval",
+    )
+    metrics = ("exact_match", "tool_calls", "tool_names", *metrics_without_labels)
     takes_several_columns = True
     generates_text = True
     rough_s_per_row = 0.3
@@ -91,31 +97,17 @@ class TextGeneration(MlTask):
             raise no_chat_template(source)
 
     def requests(self, spec: "TrialSpec", data: "WorkloadData", source: ModelSource) -> list[str]:
-        return _texts(data.evaluation)
+        return texts_of(data.evaluation)
 
     def eval_sets(
         self, spec: "TrialSpec", data: "WorkloadData", source: ModelSource | None
     ) -> list[EvalSet]:
-        metrics = {gate.name: gate.metric for gate in spec.workload.gates.quality_gates}
-        unstated = {"quality": "exact_match" if data.evaluation.labels else "agreement"}
         if source is None and _stated(spec.workload).requests:
             _log_of(spec)
-        found = []
-        for name, metric in (metrics or unstated).items():
-            dataset = data.gates.get(name, data.evaluation)
-            file = _shown(dataset.path, spec)
-            found.append(
-                EvalSet(
-                    name=name,
-                    metric=metric,
-                    texts=_texts(dataset),
-                    output="log_probabilities" if metric == "perplexity" else "reply",
-                    labels=dataset.labels or [],
-                    settings={"pattern": _stated(spec.workload).answer_patterns.get(name)},
-                    places=[f"{file}:{line}" for line in dataset.lines],
-                )
-            )
-        return found
+        return gate_rows.eval_sets(spec, data)
+
+    def scoring_settings(self, spec: "TrialSpec", index: int) -> dict[str, Any]:
+        return gate_rows.scoring_settings(spec, index)
 
     def other_files(self, spec: "TrialSpec") -> dict[str, Path]:
         files = _stated(spec.workload).files
@@ -126,7 +118,7 @@ class TextGeneration(MlTask):
 
         files, stated = self.other_files(spec), _stated(spec.workload)
         template, trace = files.get("generation.chat_template"), files.get("generation.trace")
-        lengths, notes = _lengths_in(trace) if trace else ([], [])
+        lengths, notes = trace_lengths(trace) if trace else ([], [])
         log, notes = _log_of(spec) if stated.requests else (None, notes)
         job = PromptsJob(
             log=log,
@@ -134,9 +126,9 @@ class TextGeneration(MlTask):
             generation=stated,
             template=read_text(template) if template else None,
             max_length=spec.workload.model.max_length,
-            file=_shown(trace or data.evaluation.path, spec),
+            file=shown(trace or data.evaluation.path, spec),
             lines=data.evaluation.lines,
-            texts=_texts(data.evaluation),
+            texts=texts_of(data.evaluation),
             trace=lengths,
         )
         unfetched = (
@@ -166,9 +158,13 @@ class TextGeneration(MlTask):
         return GreedySearch(prepared, checkpoint, note)
 
     def reference_limit_s(self, workload: Workload) -> float:
-        return _stated(workload).answer_tokens * _REFERENCE_S_PER_TOKEN
+        is_harness = any(gate.lm_eval for gate in workload.gates.quality_gates)
+        tokens = max(_stated(workload).answer_tokens, harness.ANSWER_TOKENS * is_harness)
+        return tokens * _REFERENCE_S_PER_TOKEN
 
     def score(self, eval_set: EvalSet, outputs: Any, prepared: Path) -> Scores:
+        if "lm_eval" in eval_set.settings:
+            return harness.score_outputs(eval_set, outputs, load_tokenizer(prepared))
         if eval_set.output == "log_probabilities":
             return score_probabilities(eval_set, outputs)
         return score_replies(eval_set, outputs, load_tokenizer(prepared))
@@ -211,55 +207,18 @@ def _stated(workload: Workload) -> Generation:
     return workload.generation or Generation()
 
 
-def _shown(path: Path, spec: "TrialSpec") -> str:
-    """As the workload names it, so that moving the project redoes nothing."""
-    folder, whole = spec.file.path.absolute().parent, path.absolute()
-    return str(whole.relative_to(folder)) if whole.is_relative_to(folder) else path.name
-
-
-def _texts(dataset: "Dataset") -> list[str]:
-    """Several columns, such as a passage and a question, are paragraphs of one prompt."""
-    return ["\n\n".join(row) for row in zip(*dataset.inputs, strict=True)]
-
-
 def _log_of(spec: "TrialSpec") -> tuple[Conversations, list[str]]:
     stated = _stated(spec.workload)
     path = spec.locate(stated.files["requests"])
-    log, notes = _read_log(path, _shown(path, spec), file_sha256(path))
+    log, notes = read_log(path, shown(path, spec))
     unknown = sum(not turn.output_tokens and turn.reply is None for turn in log.turns)
     if unknown and not stated.output_tokens:
         guess = (
-            f"{_shown(path, spec)}: {unknown:,} of {len(log.turns):,} requests have no reply or "
+            f"{shown(path, spec)}: {unknown:,} of {len(log.turns):,} requests have no reply or "
             f"usage, so each asks for {DEFAULT_OUTPUT_TOKENS} tokens. Set generation.output_tokens."
         )
         return log, [*notes, guess]
     return log, notes
-
-
-@functools.lru_cache(maxsize=1)
-def _read_log(path: Path, shown: str, _sha256: str) -> tuple[Conversations, list[str]]:
-    """A run asks several times, and a large log takes a minute."""
-    from chiptrial.inputs.request_logs.reading import read_requests
-
-    return read_requests(path, shown=shown)
-
-
-def _lengths_in(path: Path) -> tuple[list[tuple[int, int]], list[str]]:
-    """With notes of what was assumed."""
-    from chiptrial.inputs.traces.reading import read_trace
-
-    try:
-        trace = read_trace(path)
-    except InputError:  # its times may lack a unit, and here they only order the rows
-        trace = read_trace(path, time_unit="us")
-    if trace.input_tokens is None or trace.output_tokens is None:
-        raise InputError(
-            f"{path}: it lacks the requests' lengths. Add the columns input_tokens and "
-            "output_tokens, or use generation.output_tokens in its place."
-        )
-    every = -(-len(trace.input_tokens) // _TRACE_ROWS)
-    lengths = (trace.input_tokens[::every].tolist(), trace.output_tokens[::every].tolist())
-    return list(zip(*lengths, strict=True)), [f"{path.name}: {n}" for n in trace.length_notes]
 
 
 def _prompt_warnings(spec: "TrialSpec", lengths: list[tuple[int, int]]) -> Iterator[str]:

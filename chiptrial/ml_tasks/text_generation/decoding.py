@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache, Generat
 from chiptrial.errors import InputError
 from chiptrial.ml_tasks.base import EvalSet, Note
 from chiptrial.ml_tasks.text_generation.prompting import Prompting, load_tokenizer
-from chiptrial.ml_tasks.text_generation.scoring import tokenised
+from chiptrial.ml_tasks.text_generation.scoring import answer_tokens, tokenised
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -119,26 +119,27 @@ class GreedySearch:
         rows = tokenised(eval_set, self._prompting, self._tokenizer)
         if eval_set.output == "log_probabilities":
             return [log_probabilities(self._model, ids) for ids in rows]
-        return self._replies(rows)
+        return self._replies(rows, answer_tokens(eval_set, self._prompting))
 
-    def _replies(self, rows: list[list[int]]) -> list[str]:
+    def _replies(self, rows: list[list[int]], most: int) -> list[str]:
         """In batches, which are many times quicker, unless the most padded rows differ alone."""
         by_length = sorted(range(len(rows)), key=lambda row: len(rows[row]))  # pads least
         replies, padding = [""] * len(rows), {}
         for first in range(0, len(rows), _BATCH):
             batch = by_length[first : first + _BATCH]
-            for row, reply in zip(batch, self._together([rows[at] for at in batch]), strict=True):
+            made = self._together([rows[at] for at in batch], most)
+            for row, reply in zip(batch, made, strict=True):
                 replies[row], padding[row] = reply, len(rows[batch[-1]]) - len(rows[row])
         sample = sorted(padding, key=padding.__getitem__)[-_ROWS_COMPARED:]
-        if unlike := sum(self._together([rows[row]]) != [replies[row]] for row in sample):
+        if unlike := sum(self._together([rows[row]], most) != [replies[row]] for row in sample):
             self._note(
                 f"The model's reply to a prompt depends on its batch: {unlike} of {len(sample)} "
                 "were not the same alone. The reference takes each prompt alone."
             )
-            return [self._together([ids])[0] for ids in rows]
+            return [self._together([ids], most)[0] for ids in rows]
         return replies
 
-    def _together(self, rows: list[list[int]]) -> list[str]:
+    def _together(self, rows: list[list[int]], most: int) -> list[str]:
         ends = sorted(end_tokens(self._model, self._tokenizer))
         filler, width = ends[0] if ends else 0, max(map(len, rows))
         # In place of the checkpoint's, which may sample or penalise repeats.
@@ -146,7 +147,6 @@ class GreedySearch:
         self._model.generation_config = greedy
         ids = torch.tensor([[filler] * (width - len(row)) + row for row in rows])
         mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in rows])
-        most = self._prompting.generation.answer_tokens
         made = self._model.generate(ids, attention_mask=mask, max_new_tokens=most)[:, width:]
         return [self._tokenizer.decode(row, skip_special_tokens=True) for row in made.tolist()]
 

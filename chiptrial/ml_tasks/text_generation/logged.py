@@ -8,7 +8,13 @@ from typing import Any, Self
 
 import orjson
 
-from chiptrial.ml_tasks.text_generation.prompting import WORDS, Prompt, Prompting, spelled
+from chiptrial.ml_tasks.text_generation.prompting import (
+    WORDS,
+    Prompt,
+    Prompting,
+    open_with,
+    spelled,
+)
 from chiptrial.spec.workload.conversations import BLOCK_TOKENS, Conversations, Turn
 
 CONVERSATIONS_FILE = "conversations.json"
@@ -36,11 +42,8 @@ class LoggedPrompts:
         if turn.hash_ids:
             return {"messages": [{"role": "user", "content": opening + self._blocks(turn)}]}
         messages: list[Any] = [orjson.Fragment(parts[each]) for each in turn.messages]
-        marked = messages[turn.marked] = self.log.part(turn.messages[turn.marked])
-        if isinstance(content := marked.get("content") or "", list):
-            marked["content"] = [{"type": "text", "text": opening}, *content]
-        else:
-            marked["content"] = opening + content
+        messages[turn.marked] = self.log.part(turn.messages[turn.marked])
+        open_with(opening, messages[turn.marked])
         return {"messages": messages, **self.log.part(turn.fields)}
 
     def least_tokens(self, turn: Turn) -> int:
@@ -78,22 +81,3 @@ def _block(hash_id: int, words: tuple[str, ...], size: int) -> str:
 @functools.cache
 def _by_byte(words: tuple[str, ...]) -> list[str]:
     return [words[byte % len(words)] for byte in range(256)]
-
-
-def for_template(request: Prompt) -> Prompt:
-    """As servers hand it to a chat template: texts joined, and the arguments of calls parsed."""
-    plain: Prompt = orjson.loads(orjson.dumps(request))
-    for message in plain["messages"]:
-        if isinstance(content := message.get("content") or "", list):
-            content = "\n".join(part.get("text", "") for part in content)
-        message["content"] = content
-        for function in (call.get("function") or {} for call in message.get("tool_calls") or ()):
-            function["arguments"] = _parsed(function.get("arguments"))
-    return plain
-
-
-def _parsed(arguments: Any) -> Any:
-    try:
-        return orjson.loads(arguments or "{}")
-    except ValueError:
-        return arguments

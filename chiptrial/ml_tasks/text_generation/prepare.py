@@ -8,7 +8,6 @@ from chiptrial.errors import InputError
 from chiptrial.ml_tasks.text_generation.logged import (
     CONVERSATIONS_FILE,
     LoggedPrompts,
-    for_template,
 )
 from chiptrial.ml_tasks.text_generation.prompting import (
     PROMPTING_FILE,
@@ -139,9 +138,7 @@ def _logged_rows(
     longest = max(map(len, scored)) + job.generation.answer_tokens
     for turn in log.turns:
         try:
-            given = turn.input_tokens or len(
-                prompt_ids(tokenizer, for_template(prompts.request(turn, 0)))
-            )
+            given = turn.input_tokens or len(prompt_ids(tokenizer, prompts.request(turn, 0)))
             asked.append(_answer_tokens(job, log, turn, tokenizer))
         except (InputError, TypeError, LookupError, AttributeError):  # which may quote its text
             raise InputError(

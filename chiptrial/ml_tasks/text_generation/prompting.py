@@ -9,7 +9,7 @@ import orjson
 
 from chiptrial.errors import InputError
 from chiptrial.spec.base import Setting, Spec
-from chiptrial.spec.workload.conversations import LIMIT_KEYS
+from chiptrial.spec.workload.conversations import LIMIT_KEYS, request_of
 from chiptrial.spec.workload.generation import Generation
 
 PROMPTING_FILE = "prompting.json"
@@ -27,6 +27,7 @@ WORDS = (  # noqa: SIM905
 Prompt = dict[str, Any]  # a request's `messages`, or its `prompt`
 Dispensable = Literal["ignore_eos", "temperature", "stream_options"]
 TOKENIZER_FOLDER = "tokenizer"
+_SYSTEM = ("system", "developer")
 STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 
 
@@ -59,29 +60,36 @@ class Prompting(Spec):
     def asked_tokens(self, row: int) -> int:
         return self.output_tokens[row % len(self.output_tokens)]
 
-    def plain(self, text: str, system: str | None = None) -> Prompt:
+    def plain(self, text: str) -> Prompt:
+        """A row's own system prompt takes the place of the workload's."""
         if not self.generation.chat:
             return {"prompt": text}
-        system = system or self.generation.system
-        opening = [{"role": "system", "content": system}] if system else []
-        return {"messages": [*opening, {"role": "user", "content": text}]}
+        request = request_of(text) or {"messages": [{"role": "user", "content": text}]}
+        if (system := self.generation.system) and request["messages"][0]["role"] not in _SYSTEM:
+            request["messages"].insert(0, {"role": "system", "content": system})
+        return request
 
     def marked(self, text: str, mark: int) -> Prompt:
         """The mark follows what the workload says is shared, so no cache can hold more."""
-        reuse, system = self.generation.prefix_reuse, self.generation.system
-        words = spelled(mark, self.words)
-        if reuse is None and system:
-            return self.plain(text, f"{words}. {system}")
-        shared = ""
+        reuse, opening = self.generation.prefix_reuse, f"{spelled(mark, self.words)}. "
         if reuse and reuse.tokens:
-            shared = self.filler(reuse.tokens // self.word_tokens, -1 - mark % reuse.groups) + " "
-        return self.plain(f"{shared}{words}. {text}")
+            shared = self.filler(reuse.tokens // self.word_tokens, -1 - mark % reuse.groups)
+            opening = f"{shared} {opening}"
+        if not self.generation.chat:
+            return self.plain(opening + text)
+        messages = (request := self.plain(text))["messages"]
+        unshared = (each for each in messages if reuse is None or each["role"] not in _SYSTEM)
+        open_with(opening, next(unshared, messages[-1]))
+        return request
 
     def row_text(self, row: int) -> str:
         return self.texts[row] if self.texts else self.filler(self.filler_words[row], row)
 
     def row_words(self, row: int) -> int:
         """Those after a load request's mark, which a server must read whatever it has cached."""
+        if self.texts and (request := request_of(self.texts[row])):
+            last = request["messages"][-1].get("content")
+            return len(last.split()) if isinstance(last, str) else 0
         words = len(self.texts[row].split()) if self.texts else self.filler_words[row]
         generation = self.generation
         opens_with_mark = generation.chat and generation.prefix_reuse is None
@@ -93,6 +101,13 @@ class Prompting(Spec):
     def words_within(self, prompt_tokens: int) -> int:
         """How many words make a load request of about this length, and no longer."""
         return max((prompt_tokens - self.frame_tokens) // self.word_tokens, 0)
+
+
+def open_with(opening: str, message: dict[str, Any]) -> None:
+    if isinstance(content := message.get("content") or "", list):
+        message["content"] = [{"type": "text", "text": opening}, *content]
+    else:
+        message["content"] = opening + content
 
 
 def spelled(mark: int, words: Sequence[str]) -> str:
@@ -116,8 +131,9 @@ class Bodies(Spec):
     def timed(self, prompt: Prompt, tokens: int) -> bytes:
         """A stream of exactly this many tokens, so that every candidate does the same work."""
         if self.ends_own_answers:
-            stated = next(filter(None, map(prompt.get, LIMIT_KEYS)), None)
-            return self.whole(prompt | STREAMING, stated)
+            otherwise = None if "messages" in prompt else tokens  # plain text may never end
+            limit = next(filter(None, map(prompt.get, LIMIT_KEYS)), otherwise)
+            return self.whole(prompt | STREAMING, limit)
         forced = {} if _ends_by_grammar(prompt) else {"ignore_eos": True}
         return self.whole(prompt | STREAMING | forced | self.when_timed, tokens)
 
@@ -149,6 +165,7 @@ def prompt_ids(tokenizer: Any, prompt: Prompt) -> list[int]:
 
     if "messages" not in prompt:
         return list(tokenizer.encode(prompt["prompt"]))
+    prompt = _for_template(prompt)
     try:
         text = tokenizer.apply_chat_template(
             prompt["messages"], prompt.get("tools"), add_generation_prompt=True, tokenize=False
@@ -159,6 +176,25 @@ def prompt_ids(tokenizer: Any, prompt: Prompt) -> list[int]:
             "message, remove generation.system; else name another in generation.chat_template."
         ) from None
     return list(tokenizer.encode(text, add_special_tokens=False))  # the template has written them
+
+
+def _for_template(request: Prompt) -> Prompt:
+    """As servers hand it to a chat template: texts joined, and the arguments of calls parsed."""
+    plain: Prompt = orjson.loads(orjson.dumps(request))
+    for message in plain["messages"]:
+        if isinstance(content := message.get("content") or "", list):
+            content = "\n".join(part.get("text", "") for part in content)
+        message["content"] = content
+        for function in (call.get("function") or {} for call in message.get("tool_calls") or ()):
+            function["arguments"] = _parsed(function.get("arguments"))
+    return plain
+
+
+def _parsed(arguments: Any) -> Any:
+    try:
+        return orjson.loads(arguments or "{}")
+    except ValueError:
+        return arguments
 
 
 def too_long(place: str, prompt_tokens: int, output_tokens: int, context_tokens: int) -> InputError:

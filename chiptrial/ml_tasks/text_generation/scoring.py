@@ -1,20 +1,35 @@
 """The rows of a quality gate as tokens, and the scores that replies to them earn."""
 
+import json
 import re
 import string
+from collections.abc import Callable
 from typing import Any
 
 from chiptrial.errors import InputError
+from chiptrial.ml_tasks import scorer
 from chiptrial.ml_tasks.base import EvalSet
+from chiptrial.ml_tasks.text_generation import judging, schemas
 from chiptrial.ml_tasks.text_generation.prompting import Prompting, prompt_ids, too_long
-from chiptrial.ml_tasks.text_generation.replies import calls_in, calls_stated
+from chiptrial.ml_tasks.text_generation.replies import (
+    calls_in,
+    calls_stated,
+    functions_in,
+    message_of,
+)
 from chiptrial.spec.evidence.scores import Scores, fingerprint
+from chiptrial.spec.workload.conversations import request_of
+from chiptrial.spec.workload.gates import JUDGE_LABEL
+
+
+def answer_tokens(eval_set: EvalSet, prompting: Prompting) -> int:
+    return int(eval_set.settings.get("answer_tokens") or prompting.generation.answer_tokens)
 
 
 def tokenised(eval_set: EvalSet, prompting: Prompting, tokenizer: Any) -> list[list[int]]:
     """Texts that are scored as they are get no template."""
     is_prompt = eval_set.output == "reply"
-    room = prompting.generation.answer_tokens if is_prompt else 1
+    room = answer_tokens(eval_set, prompting) if is_prompt else 1
     rows = []
     for place, text in zip(eval_set.places, eval_set.texts, strict=True):
         ids = prompt_ids(tokenizer, prompting.plain(text) if is_prompt else {"prompt": text})
@@ -29,6 +44,10 @@ def tokenised(eval_set: EvalSet, prompting: Prompting, tokenizer: Any) -> list[l
 def score_replies(eval_set: EvalSet, replies: list[str], tokenizer: Any) -> Scores:
     """Lengths are by our tokenizer, since servers differ on whether the end token counts."""
     lengths = [len(tokenizer.encode(each.strip(), add_special_tokens=False)) for each in replies]
+    if score_each := _BY_METRIC.get(eval_set.metric):
+        return Scores.of(
+            eval_set.metric, eval_set.rows, score_each(eval_set, replies), tokens=lengths
+        )
     answers = [_answer(reply, eval_set.settings["pattern"]) for reply in replies]
     if eval_set.metric == "agreement":
         # Two replies in which the pattern finds nothing have not thereby agreed.
@@ -44,6 +63,34 @@ def score_replies(eval_set: EvalSet, replies: list[str], tokenizer: Any) -> Scor
     ]
     rows = list(zip(eval_set.texts, labels, strict=True))
     return Scores.of(eval_set.metric, rows, values, tokens=lengths)
+
+
+def _right_calls(eval_set: EvalSet, replies: list[str]) -> list[float]:
+    pairs = zip(replies, eval_set.labels, strict=True)
+    return [float(calls_in(reply) == calls_stated(label)) for reply, label in pairs]
+
+
+def _right_names(eval_set: EvalSet, replies: list[str]) -> list[float]:
+    def names(calls: Any) -> list[str]:
+        return sorted(function["name"] for function in functions_in(calls))
+
+    pairs = zip(replies, eval_set.labels, strict=True)
+    return [float(names(message_of(reply)) == names(json.loads(label))) for reply, label in pairs]
+
+
+def _by_scorer(eval_set: EvalSet, replies: list[str]) -> list[float]:
+    rows = [(request_of(text) or text, label) for text, label in eval_set.rows]
+    return scorer.scores_by(eval_set.settings["scorer"], map(message_of, replies), rows)
+
+
+_ScoreEach = Callable[[EvalSet, list[str]], list[float]]
+_BY_METRIC: dict[str, _ScoreEach] = {
+    "tool_calls": _right_calls,
+    "tool_names": _right_names,
+    "json_schema": schemas.valid_replies,
+    "custom": _by_scorer,
+    JUDGE_LABEL: judging.judged_replies,
+}
 
 
 def _answer(reply: str, pattern: str | None) -> str | None:

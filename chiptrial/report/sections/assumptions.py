@@ -125,6 +125,7 @@ def reproduction(source: ReportSource) -> Section:
         "Seed": str(source.workload.seed),
         "Model": f"{context.model.id} at {context.model.revision}",
         "Model commit": context.model.commit,
+        **{f"Model of {name}": f"{m.id} at {m.commit}" for name, m in context.own_models.items()},
         "Dataset": f"{context.dataset.file}, {context.dataset.rows:,} rows",
         **{
             f"Source of {key}": f"{origin.source} at {origin.revision}, commit {origin.commit}"

@@ -188,7 +188,19 @@ def _quality_table(source: ReportSource, gate: QualityGate | None) -> Table | No
         cells(name, *_scores(scored.get(name)), *_against_gate(judged.get(name), axis))[: len(head)]
         for name in (each.name for each in candidates)
     ]
+    if any(each.at_peak for each in scored.values()):
+        head += cells(Cell("At peak load", "a sample of the rows"))
+        for row, candidate in zip(rows, candidates, strict=True):
+            row += cells(_at_peak(scored.get(candidate.name)))
     return Table(head, rows, title, numeric=range(1, 5))
+
+
+def _at_peak(quality: QualityResult | None) -> Cell:
+    if quality is None or (sample := quality.at_peak) is None:
+        return ABSENT
+    style = ".4f" if quality.correct is None else ".2%"
+    note = f"{sample.without_load:{style}} without load, on the same {sample.rows:,}"
+    return Cell(format(sample.value, style), note)
 
 
 def _scores(quality: QualityResult | None) -> list[Cell]:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from chiptrial.spec.base import digest
-from chiptrial.spec.evidence.tables import Floats, Ints, read_columns, write_columns
+from chiptrial.spec.evidence.tables import Columns, Floats, Ints, read_columns, write_columns
 
 SCORES_PREFIX = "scores-"
 REFERENCE_PREFIX = "reference-"
@@ -28,6 +28,11 @@ def scores_file(gate_name: str) -> str:
 
 def reference_file(gate_name: str) -> str:
     return REFERENCE_FILE if gate_name == CLASSES else f"{REFERENCE_PREFIX}{gate_name}.parquet"
+
+
+def at_peak_file(gate_name: str) -> str:
+    """Its `first_row` says which of the dataset's rows each is."""
+    return f"at-peak-{gate_name}.parquet"
 
 
 def fingerprint(answer: object) -> float:
@@ -84,6 +89,11 @@ class Scores:
         value = self.value if metric == "agreement" else (self.value == self.label).astype(float)
         return Scores(metric, self.first_row, value, np.full(len(value), math.nan), self.tokens)
 
+    def at(self, rows: Ints) -> "Scores":
+        """Some rows, none of which repeats another."""
+        in_order = np.arange(len(rows), dtype=np.int32)
+        return Scores(self.metric, in_order, self.value[rows], self.label[rows], self.tokens[rows])
+
     def write(self, path: Path) -> None:
         if self.metric == CLASSES:
             classes = {
@@ -96,12 +106,16 @@ class Scores:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        columns = read_columns(path)
+        return cls.in_columns(read_columns(path), path.name)
+
+    @classmethod
+    def in_columns(cls, columns: Columns, name: str) -> Self:
+        columns = dict(columns)
         if "prediction" in columns:
             value, label = (columns[name].astype(float) for name in ("prediction", "label"))
             return cls(CLASSES, columns["first_row"], value, label, np.zeros(len(value), np.int32))
         if not len(metrics := columns.pop("metric")):
-            raise ValueError(f"{path.name} has no rows")
+            raise ValueError(f"{name} has no rows")
         return cls(str(metrics[0]), **columns)
 
 

@@ -193,6 +193,14 @@ class Runs(Spec):
     faults: list[FaultResult] = []
 
 
+class ScoreAtPeak(Spec):
+    """Of a sample of the rows, which were asked again while the server carried its peak load."""
+
+    rows: int
+    value: float
+    without_load: float  # on the same rows
+
+
 class QualityResult(Spec):
     name: str = "quality"  # its gate's
     metric: str
@@ -202,6 +210,8 @@ class QualityResult(Spec):
     correct: int | None  # null where a row is not simply right or wrong
     reference_correct: int | None
     agreement: float | None
+    labelled_by: str | None = None  # the model that gave the scores, if one did
+    at_peak: ScoreAtPeak | None = None
 
 
 class CapacityResult(Spec):

@@ -88,6 +88,7 @@ class RecordContext(Spec):
     profile: ProfileName
     until: str | None = None
     model: ModelInfo
+    own_models: dict[str, ModelInfo] = {}  # by candidate, of those that were fetched
     dataset: DatasetInfo
     dataset_origins: dict[str, DatasetOrigin] = {}  # of those that were fetched, by their key
     gates_history: list[GatesVersion] = []  # oldest first; the last is in force
@@ -96,6 +97,9 @@ class RecordContext(Spec):
     rules_version: int = 1  # of deciding. A record is verified by the rules that made it
     inputs_sha256: dict[str, str] = {}  # of other files that shape a measurement, by their key
     imported: dict[str, list[ImportedResult]] = {}  # other tools' results, by candidate
+
+    def model_of(self, candidate: str) -> ModelInfo:
+        return self.own_models.get(candidate, self.model)
 
     @property
     def was_raced(self) -> bool:

@@ -227,12 +227,10 @@ def _stand_in_problems(file: YamlFile, workload: Workload, task: TaskTraits) -> 
 
 
 def _own_model_problem(workload: Workload, task: TaskTraits, candidate: Candidate) -> str:
-    is_started_on_ours = "{checkpoint}" in str(candidate.settings.get("command"))
-    if not task.generates_text or candidate.target != "endpoint" or is_started_on_ours:
-        return (
-            "is for a language model at an endpoint. Serve that model yourself, and give it as "
-            "target: endpoint."
-        )
+    if not task.generates_text:
+        return f"is for {TEXT_GENERATION}. Give the other model a workload of its own."
+    if candidate.fetched_model and any(fault.to for fault in workload.faults):
+        return "cannot take part in an update to another model. Remove that fault's `to`."
     if not any(gate.suits_other_models for gate in workload.gates.quality_gates):
         return "needs a gate that any model can meet, such as {metric: exact_match, min: 0.9}."
     if candidate.name == workload.reference:
@@ -249,6 +247,8 @@ def _metric_problem(workload: Workload, task: TaskTraits, gate: QualityGate) -> 
         if near := difflib.get_close_matches(gate.metric.lower(), metrics, n=1, cutoff=0.75):
             return f"cannot be {gate.metric!r}. Did you mean {near[0]}?"
         return f"is {gate.metric}, which cannot score {workload.task}. Use {', '.join(metrics)}."
+    if gate.metric == "custom" and task.generates_text and not gate.scorer:
+        return "is custom, which needs your function. Add scorer: file.py:name."
     if (
         gate.metric not in task.metrics_without_labels
         and (gate.dataset or workload.dataset).label is None

@@ -1,5 +1,6 @@
 """The conversations of a request log, as a load sends them. They hold text, and reach no record."""
 
+import contextlib
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,19 @@ from chiptrial.spec.base import Spec
 
 BLOCK_TOKENS = 512  # that each of Mooncake's `hash_ids` stands for
 LIMIT_KEYS = ("max_tokens", "max_completion_tokens")
+_ROW_OPENING = '{"messages":[{'
+
+
+def as_row(request: dict[str, Any]) -> str:
+    """A dataset's rows are texts, so one that holds messages is a request in JSON."""
+    return orjson.dumps({"messages": None} | request).decode()
+
+
+def request_of(row: str) -> dict[str, Any] | None:
+    """None for a plain text."""
+    with contextlib.suppress(ValueError):
+        return dict(orjson.loads(row)) if row.startswith(_ROW_OPENING) else None
+    return None
 
 
 class Turn(Spec):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from chiptrial.spec.base import Count, Name, NonNegative, Positive, Spec, Text
 from chiptrial.spec.candidate import Precision
@@ -15,6 +15,8 @@ from chiptrial.spec.kinds.training import TrainingGates
 from chiptrial.spec.prices.schema import Sensitivity
 from chiptrial.spec.workload.dataset import DatasetRef, one_or_several
 from chiptrial.spec.workload.faults import AvailabilityGate, FaultLimits
+from chiptrial.spec.workload.pipeline import Call
+from chiptrial.spec.workload.services import HEADER_NAME, plain_url, variable_name
 
 Percentile = Literal["p50", "p75", "p90", "p95", "p99", "p99.9"]
 Verdict = Literal["pass", "fail", "inconclusive", "not_measured"]
@@ -45,8 +47,41 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 OF_ONE_MODEL = ("agreement", "perplexity")  # these compare words or tokens, and not answers
-_SHARES = ("accuracy", "error_rate", "agreement", "exact_match", "recall")
+JUDGE_LABEL = "judge (model-labelled)"  # its metric, wherever that is shown
+_SHARES = (
+    *("accuracy", "error_rate", "agreement", "exact_match", "recall"),
+    *("tool_calls", "tool_names", "json_schema", "judge"),
+)
+_METRIC_OF_KEY = {
+    "scorer": "custom",
+    "schema_file": "json_schema",
+    "judge": "judge",
+    "lm_eval": "lm_eval",
+}
 _BACKWARDS = (("error_rate", "min"), ("perplexity", "min"))
+
+
+class JudgeModel(Spec):
+    """A language model at an OpenAI-compatible URL, which is sent each prompt and its reply."""
+
+    url: Annotated[Text, AfterValidator(plain_url)]
+    model: Text
+    rubric: Text  # what a good reply does
+    out_of: Annotated[Count, Field(le=100)] = 1  # the best score. The worst is 0
+    api_key_env: Annotated[Text, AfterValidator(variable_name)] | None = None
+    api_key_header: Annotated[str, Field(pattern=HEADER_NAME)] = "Authorization"
+    extra_body: dict[str, JsonValue] = {}  # keys to add to each request. A null takes one out
+
+
+class HarnessTask(Spec):
+    """Of lm-evaluation-harness, in its own words."""
+
+    task: Text  # a task or a group
+    metric: Text | None = None  # needed where it has several
+    filter: Text | None = None  # likewise
+    num_fewshot: Annotated[int, Field(ge=0)] | None = None  # the task's own by default
+    limit: Count | None = None  # the first so many documents of each task
+    include_path: Text | None = None  # a folder of your own tasks
 
 
 class QualityGate(Spec):
@@ -58,6 +93,21 @@ class QualityGate(Spec):
     k: Count = 10  # for recall
     max_length_change: NonNegative = 0.1  # of generated answers, against the reference's
     dataset: DatasetRef | None = None  # the workload's by default
+    scorer: Call | None = None  # for custom: file.py:function
+    schema_file: Text | None = None  # for json_schema. By default, that of each row's request
+    judge: JudgeModel | None = None
+    lm_eval: HarnessTask | None = None
+
+    @model_validator(mode="after")
+    def _suits_its_metric(self) -> Self:
+        for key, metric in _METRIC_OF_KEY.items():
+            if getattr(self, key) and self.metric != metric:
+                raise ValueError(f"has {key}, which is for metric: {metric}. Set that metric.")
+            if self.metric == key and not getattr(self, key):
+                raise ValueError(f"has metric: {key}, and does not say which. Add a {key} section.")
+        if self.lm_eval and self.dataset:
+            raise ValueError("has a dataset, and its lm_eval task brings its own. Remove it.")
+        return self
 
     @model_validator(mode="after")
     def _has_a_limit(self) -> Self:
@@ -90,6 +140,10 @@ class QualityGate(Spec):
 
     @property
     def label(self) -> str:
+        if self.judge:
+            return JUDGE_LABEL
+        if self.lm_eval:
+            return f"lm_eval {self.lm_eval.task}"
         return f"recall@{self.k}" if self.metric == "recall" else self.metric
 
     @property

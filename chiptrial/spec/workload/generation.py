@@ -25,6 +25,7 @@ class Generation(Spec):
     # The load runs.
     requests: Text | None = None  # a log of whole requests, which are sent in the dataset's place
     output_tokens: Count | None = None  # of each request under load; 128 without a trace
+    ignore_eos: bool = True  # False lets answers end sooner, as speculative decoding needs
     trace: Text | None = None  # a request log, whose lengths the requests follow
     clip_trace: bool = False  # shorten its requests that exceed the context
     prefix_reuse: PrefixReuse | None = None  # without it or requests, prefix caching is off
@@ -60,6 +61,8 @@ class Generation(Spec):
     def _is_consistent(self) -> Self:
         if self.trace and self.output_tokens:
             raise ValueError("has both trace and output_tokens. Keep one.")
+        if self.trace and not self.ignore_eos:
+            raise ValueError("has a trace, whose lengths only ignore_eos can give. Remove one.")
         if self.requests and (self.trace or self.prefix_reuse or not self.chat):
             raise ValueError(
                 "has requests, which go out as they are. Remove trace, prefix_reuse and chat."
@@ -110,6 +113,7 @@ class GenerationResult(Spec):
     input_tokens: float | None  # None if the server gives no count
     output_tokens: float
     asked_output_tokens: float
+    may_end_sooner: bool = False  # as the workload lets every candidate's answers
     # Null if the server does not count them. The first two are also null for requests that were
     # made so that no cache could help.
     cached_input_share: float | None = None

@@ -10,11 +10,12 @@ from chiptrial.spec.portable import comparable
 
 # They become parts of variable names and metric labels.
 PartName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
+Call = Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")]
 
 
 class PipelineStep(Spec):
     name: PartName
-    call: Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")]  # steps.py:function or :Class
+    call: Call  # steps.py:function or :Class
     options: dict[str, Setting] = {}  # keyword arguments of the function, or of the constructor
 
     @property

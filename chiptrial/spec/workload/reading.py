@@ -3,8 +3,9 @@
 import difflib
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from chiptrial.errors import InputError, did_you_mean
 from chiptrial.spec.candidate import Candidate
@@ -12,7 +13,7 @@ from chiptrial.spec.files.cells import CURRENCIES_OF_SIGN
 from chiptrial.spec.files.misread import misread_numbers
 from chiptrial.spec.files.problems import Problems
 from chiptrial.spec.files.text import encoding_warning
-from chiptrial.spec.files.yaml_file import YamlFile, read_yaml
+from chiptrial.spec.files.yaml_file import Location, YamlFile, read_yaml
 from chiptrial.spec.prices.book import bundled_offers, with_bundled_offers
 from chiptrial.spec.prices.checks import price_problems
 from chiptrial.spec.prices.plausibility import doubt_warnings, doubts, exchange_warnings
@@ -24,7 +25,7 @@ from chiptrial.spec.workload.checks import (
     kind_problems,
 )
 from chiptrial.spec.workload.meaning import meaning_problems, meaning_warnings
-from chiptrial.spec.workload.schema import Workload
+from chiptrial.spec.workload.schema import ModelRef, Workload
 from chiptrial.spec.workload.task import TaskTraits
 
 MAX_OFFERS_LISTED = 20
@@ -39,6 +40,7 @@ class TrialSpec:
     file: YamlFile
     task: TaskTraits
     fetched: dict[str, Path] = field(default_factory=dict)  # where each URI was downloaded to
+    model_at: Location = ("model", "id")  # where the file names `workload.model`
 
     def warnings(self) -> list[str]:
         """What may have been misread, or not meant, in the two files."""
@@ -48,6 +50,23 @@ class TrialSpec:
             *meaning_warnings(self.file, self.workload),
             *price_warnings(self.workload, self.prices),
         ]
+
+    def with_model(self, model: ModelRef, at: Location, **changes: object) -> Self:
+        workload = self.workload.model_copy(update={"model": model, **changes})
+        return replace(self, workload=workload, model_at=at)
+
+    @property
+    def with_own_models(self) -> dict[str, Self]:
+        """By the name of each candidate whose own model is fetched: the workload as it sees it."""
+        workload, specs = self.workload, {}
+        of_ours = {"chat_template": None, "config": None}
+        generation = workload.generation and workload.generation.model_copy(update=of_ours)
+        for index, candidate in enumerate(workload.candidates):
+            if own := candidate.fetched_model:
+                named = {"id": own.id, "revision": own.revision or "main"}
+                model, at = workload.model.model_copy(update=named), ("candidates", index, "model")
+                specs[candidate.name] = self.with_model(model, at, generation=generation)
+        return specs
 
     def locate(self, path: str) -> Path:
         """A path written in the workload file, which is relative to that file."""

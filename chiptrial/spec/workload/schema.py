@@ -49,6 +49,7 @@ class SettingsSearch(Spec):
     batch_wait_ms: list[NonNegative] = []
     threads: list[Count] = []
     replicas_per_device: list[Count] = []
+    devices_per_replica: list[Count] = []  # the tensor parallel size of vLLM and SGLang
     settings: dict[Text, Annotated[list[Positive], Field(min_length=1)]] = {}  # a target's own
     trials: Count = 8
 

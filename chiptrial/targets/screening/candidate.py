@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 Use = Literal["inference", "generation", "training"]
 
 GIB = 2**30
+USABLE_SHARE = 0.9  # the driver, the runtime and fragmentation take the rest
+TENSOR_PARALLEL = ("vllm", "sglang")  # the targets that split a model by its heads
 _BITS = {
     "fp32": 32,
     "tf32": 32,
@@ -179,6 +181,15 @@ def screen_candidate(
     return " ".join(dict.fromkeys(reasons)) if reasons and all(reasons) else None
 
 
+def sixteen_bits(device: Accelerator) -> Precision:
+    return "fp16" if "fp16" in device.peak_tflops and "bf16" not in device.peak_tflops else "bf16"
+
+
+def peak_tflops(device: Accelerator, precision: Precision) -> float | None:
+    """int4 is a way to store weights: the products are still in 16 bits."""
+    return device.peak_tflops.get(sixteen_bits(device) if precision == "int4" else precision)
+
+
 def memory_parts(memory: MemoryEstimate) -> str:
     """Such as "weights 131.4, KV cache 0.6", in GiB."""
     sizes = {label: getattr(memory, key) / GIB for key, label in _PARTS.items()}
@@ -192,9 +203,9 @@ def gib_text(size_gib: float) -> str:
 
 
 def _cannot_split(deployment: Deployment, shape: ModelShape) -> str:
-    """Only vLLM splits a model by its heads, and on Neuron the compiler pads them to suit."""
-    devices = deployment.devices_per_replica
-    if deployment.target != "vllm" or deployment.device == "neuron" or shape.splits_over(devices):
+    """On Neuron, the compiler pads the heads to suit."""
+    devices, by_heads = deployment.devices_per_replica, deployment.target in TENSOR_PARALLEL
+    if not by_heads or deployment.device == "neuron" or shape.splits_over(devices):
         return ""
     above = shape.devices_from(devices)
     below = max(filter(shape.splits_over, range(1, min(devices, shape.heads + 1))))

@@ -3,7 +3,7 @@
 import difflib
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,10 +23,17 @@ from chiptrial.spec.workload.generation import Generation
 from chiptrial.spec.workload.reading import read_prices
 from chiptrial.spec.workload.schema import ModelRef
 from chiptrial.targets.registry import generating_tasks
-from chiptrial.targets.screening.candidate import GIB, ModelNeeds, Use, screen_candidate
+from chiptrial.targets.screening.candidate import (
+    GIB,
+    USABLE_SHARE,
+    ModelNeeds,
+    Use,
+    peak_tflops,
+    screen_candidate,
+    sixteen_bits,
+)
 from chiptrial.targets.screening.shape import ModelShape, UnknownShapeError, read_shape
 
-USABLE_SHARE = 0.9  # the driver, the runtime and fragmentation take the rest
 _LONGEST_DEFAULT = 4096
 
 Fit = Literal["fits", "tight", "too_large", "lacks_precision"]
@@ -67,6 +74,7 @@ class Screened:
     config: dict[str, Any]
     use: Use
     candidates: dict[str, tuple[Deployment, list[Offer]]]
+    own_configs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by candidate
 
 
 def read_screened(path: Path) -> Screened:
@@ -78,20 +86,25 @@ def read_screened(path: Path) -> Screened:
     use: Use = "generation" if workload.task in generating_tasks() else "inference"
     return Screened(
         model=workload.model,
-        config=_config(workload, path.parent / Path(workload.model.id).expanduser()),
+        config=_config(workload.model, path.parent, workload.generation.config),
+        own_configs={
+            each.name: _config(ModelRef(id=own.id, revision=own.revision or "main"), path.parent)
+            for each in workload.candidates
+            if (own := each.fetched_model)
+        },
         use="training" if workload.kind == "training" else use,
         candidates={each.name: (each, _known(each.offers, offers)) for each in workload.candidates},
     )
 
 
-def _config(workload: _Workload, as_folder: Path) -> dict[str, Any]:
-    if not as_folder.is_dir():
+def _config(model: ModelRef, folder: Path, stated: dict[str, Any] | None = None) -> dict[str, Any]:
+    if not (as_folder := folder / Path(model.id).expanduser()).is_dir():
         try:
-            return resolve(workload.model.id, workload.model.revision, as_folder).config
+            return resolve(model.id, model.revision, as_folder).config
         except InputError:
-            if workload.generation.config is None:
+            if stated is None:
                 raise
-            return workload.generation.config
+            return stated
     path = as_folder / "config.json"  # resolve() would hash the weights beside it
     try:
         return dict(json.loads(read_text(path)))
@@ -149,12 +162,14 @@ def screen_workload(
     length: int | None = None,
 ) -> Screening:
     config, stated_length = workload.config, length or workload.model.max_length
-    shape = _shape(workload, stated_length)
+    shape = shape_of(workload, stated_length)
     length = stated_length or min(shape.positions or _LONGEST_DEFAULT, _LONGEST_DEFAULT)
     needs = ModelNeeds(shape, workload.use, precision or "bf16", batch_size, length)
     memory = needs.memory()
     reasons = {
-        name: screen_candidate(deployment, offers, config, stated_length, workload.use)
+        name: screen_candidate(
+            deployment, offers, workload.own_configs.get(name, config), stated_length, workload.use
+        )
         for name, (deployment, offers) in workload.candidates.items()
     }
     return Screening(
@@ -171,7 +186,7 @@ def screen_workload(
         memory_bytes={key: round(n) for key, n in (vars(memory) | {"total": memory.total}).items()},
         ceiling_unit="requests/s" if workload.use == "inference" else "tokens/s",
         accelerators=[
-            estimate(replace(needs, precision=precision or _sixteen_bits(device)), device)
+            estimate(replace(needs, precision=precision or sixteen_bits(device)), device)
             for device in all_accelerators()
         ],
         candidates=[
@@ -189,9 +204,7 @@ def estimate(needs: ModelNeeds, device: Accelerator) -> AcceleratorEstimate:
     fit: Fit = "fits" if devices == 1 else "tight"
     if needs.least_memory().total > room_bytes:
         fit = "too_large"
-    # int4 is a way to store weights: the products are still in 16 bits.
-    arithmetic = _sixteen_bits(device) if needs.precision == "int4" else needs.precision
-    tflops, gb_s = device.peak_tflops.get(arithmetic), device.bandwidth_gb_s
+    tflops, gb_s = peak_tflops(device, needs.precision), device.bandwidth_gb_s
     can_run = needs.precision not in device.lacks
     return AcceleratorEstimate(
         name=device.name,
@@ -207,11 +220,7 @@ def estimate(needs: ModelNeeds, device: Accelerator) -> AcceleratorEstimate:
     )
 
 
-def _sixteen_bits(device: Accelerator) -> Precision:
-    return "fp16" if "fp16" in device.peak_tflops and "bf16" not in device.peak_tflops else "bf16"
-
-
-def _shape(workload: Screened, length: int | None) -> ModelShape:
+def shape_of(workload: Screened, length: int | None) -> ModelShape:
     """The model's sizes, once they show that it suits the workload."""
     config, model = workload.config, f"The model {workload.model.id}"
     try:

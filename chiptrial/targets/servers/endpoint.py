@@ -11,7 +11,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 import orjson
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from chiptrial.http_client import url_at
 from chiptrial.inputs.code_files import code_behind
@@ -21,6 +21,7 @@ from chiptrial.spec.base import Count, Spec, Text, digest
 from chiptrial.spec.builds import Build
 from chiptrial.spec.candidate import Deployment, Precision
 from chiptrial.spec.workload.conversations import LIMIT_KEYS
+from chiptrial.spec.workload.services import HEADER_NAME, plain_url, variable_name
 from chiptrial.targets.base import ModelJob, Probe, Serving, unavailable
 from chiptrial.targets.common import visible_devices
 from chiptrial.targets.servers.base import (
@@ -33,7 +34,6 @@ from chiptrial.targets.tensor.tensorrt import cuda
 
 _DEVICES = ("cpu", "cuda", "rocm", "tpu", "neuron", "mps", "gpu", "npu", "fpga", "asic")
 _MAX_FILES = 10_000
-_API_VERSION = re.compile(r"\?api-version=[\w.-]{1,32}$")  # Azure's
 _KSERVE_ONLY = ("version", "inputs", "output", "pad_to")
 
 
@@ -46,26 +46,14 @@ class EndpointSettings(Spec):
     inputs: list[Text] = Field(default_factory=list, max_length=3)
     output: Text | None = None
     pad_to: Count | None = None
-    api_key_env: Text | None = None
-    api_key_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] = "Authorization"
+    api_key_env: Annotated[Text, AfterValidator(variable_name)] | None = None
+    api_key_header: Annotated[str, Field(pattern=HEADER_NAME)] = "Authorization"
     revision: Text | None = None  # any text: changing it measures the server again
 
     @field_validator("url")
     @classmethod
     def _is_a_plain_url(cls, url: str) -> str:
-        """The workload goes into the record. No message may repeat a URL with a secret in it."""
-        if re.search("[@?#]", _API_VERSION.sub("", url)):
-            raise ValueError(
-                "holds a password or a query, which the record would keep. Use api_key_env. "
-                "Only ?api-version= may stay."
-            )
-        try:
-            parts = urlsplit(url)
-            is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            is_usable = False
-        if not is_usable or not re.fullmatch(r"[!-~]+", url):
-            raise ValueError("is not a URL. Write it as http://127.0.0.1:8000.")
+        parts = urlsplit(plain_url(url))
         return parts._replace(path=cls._root_of(parts.path.rstrip("/"))).geturl()
 
     @classmethod
@@ -91,13 +79,6 @@ class EndpointSettings(Spec):
     @classmethod
     def _as_list(cls, inputs: object) -> object:
         return [inputs] if isinstance(inputs, str) else inputs
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _is_a_name(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
-            raise ValueError("is not a variable's name. Give one such as API_KEY, never the key.")
-        return name
 
     @model_validator(mode="after")
     def _has_one_server(self) -> Self:
@@ -213,7 +194,6 @@ class OpenAiEndpoint(_Endpoint, GenerationTarget):
         return Bodies(
             model=settings.model,
             limit_key=settings.max_tokens_key,
-            ends_own_answers=deployment.model is not None,
             omit=[*settings.omit, "ignore_eos"] if deployment.model else settings.omit,
             extra=orjson.loads(settings.extra_body or "{}"),
         )

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-from chiptrial.errors import InputError
 from chiptrial.execution.steps import Step
 from chiptrial.spec.candidate import Deployment
 from chiptrial.spec.workload.faults import ON_REPLICAS, DeclaredFault, FaultKind
@@ -100,15 +99,7 @@ class FaultSteps:
         assert fault.to
         steps, context = self._steps, self._steps.context
         model = self._workload.model.model_copy(update=fault.to.model_dump(exclude_none=True))
-        workload = self._workload.model_copy(
-            update={"model": model, "faults": []}
-        )  # it only serves
-        spec = dataclasses.replace(context.spec, workload=workload)
-        try:
-            updated = open_context(spec, context.data, context.profile)
-            model_steps = ModelSteps(updated, steps.runner, *task_plan(updated))
-        except InputError as error:
-            cause = str(error).partition("is unusable. ")[2] or error
-            at = ("faults", index, "to")
-            raise InputError(spec.file.problem(at, f"is unusable. {cause}")) from None
+        spec = context.spec.with_model(model, ("faults", index, "to"), faults=[])  # it only serves
+        updated = open_context(spec, context.data, context.profile)
+        model_steps = ModelSteps(updated, steps.runner, *task_plan(updated))
         return dataclasses.replace(steps, context=updated, model=model_steps)

@@ -12,12 +12,12 @@ import psutil
 import pytest
 
 from chiptrial.errors import CandidateError
+from chiptrial.http_client import Client
 from chiptrial.load.generator import run_plan
 from chiptrial.load.plan import ClosedLoop, LoadPlan
 from chiptrial.meters.recording import recording
 from chiptrial.meters.servers import figures_in
 from chiptrial.serve.dependencies import dependencies_running, in_front_of, through_pipeline
-from chiptrial.serve.handle import Client
 from chiptrial.serve.replicas import running
 from support.sampled import judged
 from support.word_model import kserve_text, logits_of, replica_config

@@ -1,16 +1,19 @@
 """How vLLM is set up: each platform's devices, and every flag, since its defaults vary."""
 
+import json
 import re
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from chiptrial.ml_tasks.text_generation.prompting import Prompting
 from chiptrial.spec.accelerators import find_accelerators
-from chiptrial.spec.base import Count, Positive, Spec, Text
+from chiptrial.spec.base import Count, Positive, Spec
 from chiptrial.spec.candidate import Deployment
 from chiptrial.targets.common import visible_gpus
+from chiptrial.targets.servers._engines import EngineSettings
 from chiptrial.targets.servers.base import Flags, refuse_pinned
 from chiptrial.targets.tensor.neuron import chips as neuron_chips
 from chiptrial.targets.tensor.torch import devices as torch_devices
@@ -23,7 +26,6 @@ INSTALL = {
     "neuron": "install the vllm-neuron plug-in from AWS's package index",
     "cpu": "install vLLM's CPU build: its default package has no CPU kernels",
 }
-DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 _PINNED = (
     "model tokenizer revision dtype q quantization kv-cache-dtype max-model-len max-num-seqs "
@@ -88,29 +90,16 @@ def _ranks_per_device(deployment: Deployment) -> int:
     return chip.cores if chip else 1
 
 
-class VllmSettings(Spec):
+class VllmSettings(EngineSettings):
     max_num_batched_tokens: Count = 2048  # where a search starts. Left out, it is vLLM's own
     gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] = 0.9  # shared by its replicas
     kv_cache_gib: Positive | None = None  # in place of what that leaves
-    kv_cache_dtype: Literal["auto", "fp8"] = "auto"  # auto is the activations' type
-    activations: Literal["bf16", "fp16"] = "bf16"  # where the weights are quantised
     chunked_prefill: bool = True
-    enforce_eager: bool = False
-    compile_cache: Literal["cold", "warm"] = "cold"  # what a new node starts with
-    checkpoint: Text | None = None  # a quantised copy of the model on the Hub
-    revision: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None  # its commit
-    extra_args: list[str] = Field(default_factory=list)
 
     @field_validator("extra_args")
     @classmethod
     def _leave_ours_alone(cls, words: list[str]) -> list[str]:
         return refuse_pinned(words, _PINNED.split())
-
-    @model_validator(mode="after")
-    def _is_pinned(self) -> Self:
-        if (self.checkpoint is None) != (self.revision is None):
-            raise ValueError("needs checkpoint and revision together, the latter a full commit.")
-        return self
 
 
 class Served(Spec):
@@ -164,7 +153,7 @@ def pinned_flags(deployment: Deployment, prompting: Prompting, served: Served) -
     if "max_num_batched_tokens" not in settings.model_fields_set:
         batched_tokens = _own_defaults(deployment, served)[1]
     flags: Flags = {
-        "dtype": DTYPES.get(deployment.precision, DTYPES[settings.activations]),
+        "dtype": settings.dtype(deployment),
         "kv-cache-dtype": settings.kv_cache_dtype,
         "max-model-len": prompting.context_tokens,
         "max-num-seqs": deployment.max_batch_size,
@@ -178,6 +167,8 @@ def pinned_flags(deployment: Deployment, prompting: Prompting, served: Served) -
     }
     if prompting.generation.shares_prefixes:
         flags["enable-prompt-tokens-details"] = True  # or `usage` has no cached tokens
+    if settings.expert_parallel:
+        flags["enable-expert-parallel"] = True
     if deployment.precision == "fp8" and not served.stored_as:
         flags["quantization"] = "fp8"
     if deployment.device != "cpu":
@@ -188,6 +179,15 @@ def pinned_flags(deployment: Deployment, prompting: Prompting, served: Served) -
         needed = _full_batch_bytes(deployment, prompting, served)
         flags["kv-cache-memory-bytes"] = needed or _UNKNOWN_CACHE_BYTES
     return flags
+
+
+def speculative_config(settings: VllmSettings, built: Path) -> str:
+    config = {
+        "method": settings.speculative,
+        "num_speculative_tokens": settings.speculative_tokens,
+        "model": settings.draft_in(built),
+    }
+    return json.dumps({key: value for key, value in config.items() if value})
 
 
 def pinned_variables(
