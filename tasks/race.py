@@ -92,7 +92,7 @@ class Race:
         is_cached, evidence = trial.is_cached, evidence_of(trial)
         with self._changed:
             self._note(trial.name, evidence)
-            self._predicted_rps[trial.name] = trial.steps.predicted_rps
+            self._predicted_rps[trial.name] = trial.steps.promised_rps
             self._cached = self._cached | {trial.name} if is_cached else self._cached - {trial.name}
             self._expected.discard(trial.name)
             self._running.discard(trial.name)  # as it is if its last node was lost

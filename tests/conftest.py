@@ -26,3 +26,10 @@ def pytest_runtest_setup(item):
     for marker in item.iter_markers("extra"):
         if reason := why_missing(*marker.args):
             pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    from support.language_models import tiny_llama
+
+    return tiny_llama(tmp_path_factory.mktemp("llama"))

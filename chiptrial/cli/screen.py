@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from chiptrial.targets.screening.report import AcceleratorEstimate, Screening
 
 _FITS = {"fits": "fits", "tight": "tight", "too_large": "too large"}
+_FOOTING = (
+    "The lower ceiling binds, on that many devices together; real speeds are well below it.",
+    "tight: fits only with a smaller batch or no margin. ?: no sourced figure.",
+)
 _WORK = {"inference": "requests", "generation": "output tokens", "training": "training tokens"}
 
 
@@ -69,9 +73,13 @@ def screen(
         more = {"imported": others, "shortlist": shortlist and shortlist.model_dump(mode="json")}
         print(json_text(result.model_dump(mode="json") | more))
         return
-    print("\n".join([*_heading(result), "", *_table(result), "", *_footing(result)]))
+    print("\n".join([*_heading(result), "", *_table(result), "", *_FOOTING]))
     if result.use == "generation":
         print("\n".join(["", *(shortlist_lines(shortlist, out) if shortlist else [why_none])]))
+    if result.candidates:
+        print()
+    for each in result.candidates:
+        print(f"{each.name}: " + (f"rejected. {each.reason}" if each.reason else "not rejected"))
     if imported:
         print("\n".join(["", f"Imported results. {NO_GATE}", *text_table(imported)]))
 
@@ -117,19 +125,6 @@ def _row(row: "AcceleratorEstimate") -> str:
         return f"{start}has no {row.precision}"
     ceilings = f"{two_digits(row.compute_ceiling):>13}{two_digits(row.bandwidth_ceiling):>14}"
     return f"{start}{_FITS[row.fit]:<10}{row.devices:>8,}{ceilings}"
-
-
-def _footing(result: "Screening") -> list[str]:
-    lines = [
-        "The lower ceiling binds, on that many devices together; real speeds are well below it.",
-        "tight: fits only with a smaller batch or no margin. ?: no sourced figure.",
-    ]
-    if result.candidates:
-        lines.append("")
-    for each in result.candidates:
-        verdict = f"rejected. {each.reason}" if each.reason else "not rejected"
-        lines.append(f"{each.name}: {verdict}")
-    return lines
 
 
 def _count(parameters: int) -> str:

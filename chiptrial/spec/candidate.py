@@ -69,6 +69,10 @@ class Deployment(Spec):
         is_ours_to_fetch = self.target != "endpoint" or re.search(_OF_THE_MODEL, command)
         return self.model if is_ours_to_fetch else None
 
+    @property
+    def is_stand_in(self) -> bool:
+        return self.target == "endpoint" and self.settings.get("stand_in") is True
+
     def replicas_on(self, offer: Offer) -> int:
         """How many replicas one node of this offer holds. A hosted API counts as one."""
         if offer.api:

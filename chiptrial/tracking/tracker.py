@@ -15,7 +15,7 @@ from chiptrial.printable import as_text
 from chiptrial.project import folder_id
 from chiptrial.spec.portable import portable
 from chiptrial.spec.record.results import CandidateResult
-from chiptrial.spec.record.schema import Record, RecordContext
+from chiptrial.spec.record.schema import ModelInfo, Record, RecordContext
 from chiptrial.spec.workload.schema import Workload
 from chiptrial.tracking import figures, mlflow_store, records, run_notes
 from chiptrial.tracking.figures import Point
@@ -169,7 +169,7 @@ class Tracker:
     def log_record(self, record: Record, folder: Path, prefect_url: str | None = None) -> None:
         child = {"chiptrial.kind": "candidate", "mlflow.parentRunId": self.run_id}
         children = {
-            each.name: self._experiment.start(each.name, record.context, child)
+            each.name: self._experiment.start(each.name, _context_of(record, each), child)
             for each in record.candidates
         }
         lines, old = figures.curves(record), record.supersedes
@@ -254,7 +254,8 @@ class Tracker:
             _NOTE_TAG: run_notes.candidate_note(record, result, links),
         }
         points = [*_points(figures.candidate_metrics(record, result)), *curve]
-        self._experiment.log(run_id, result.deployment.model_dump() | environment, outcome, points)
+        settings = result.deployment.model_dump(exclude={"model"})
+        self._experiment.log(run_id, settings | environment, outcome, points)
         self._client.set_terminated(run_id)
 
     def _mark_as_latest(self, record: Record, links: run_notes.MlflowLinks) -> None:
@@ -276,3 +277,11 @@ def _refusal(error: Exception, project: Path) -> InputError:
 
 def _points(metrics: Mapping[str, float]) -> list[Point]:
     return [(name, value, 0) for name, value in metrics.items()]
+
+
+def _context_of(record: Record, result: CandidateResult) -> RecordContext:
+    """With the model that this candidate served. An endpoint's own has no commit that we know."""
+    model, own = record.context.model_of(result.name), result.deployment.model
+    if own and result.name not in record.context.own_models:
+        model = ModelInfo(id=own.id, revision=own.revision or "not stated", commit="not known")
+    return record.context.model_copy(update={"model": model})

@@ -137,6 +137,11 @@ class KindTrial(ABC):
         return self.tuned.choice.predicted_rps if self.tuned.choice else None
 
     @property
+    def promised_rps(self) -> float | None:
+        """What a race orders it by. It need only be fair among the candidates."""
+        return self.predicted_rps
+
+    @property
     def minds_drift(self) -> bool:
         """Smoke claims no speed, and a server at a URL runs on another host."""
         return not self.context.profile.by_point_estimates and self.target.serving != "url"

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import queue
 import secrets
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -177,6 +178,7 @@ class OpenAiModel:
         self._deployment, self._timeout_s = job.replica.job.deployment, job.timeouts.request_s
         self._tokenizer = load_tokenizer(job.replica.job.prepared)
         self._lengths: list[tuple[int, int]] = []  # of each prompt: by our count and the server's
+        self._scored_rps: float | None = None
         for replica in self._replicas:
             if replica.is_endpoint:
                 replica.find_least_tokens(self._timeout_s)
@@ -208,7 +210,9 @@ class OpenAiModel:
         if eval_set.output == "log_probabilities":
             return self._each(OpenAiReplica.log_probabilities, rows)
         bodies = self._first.requests_for(eval_set)
+        started_s = time.monotonic()
         completions = self._each(OpenAiReplica.complete, bodies)
+        self._scored_rps = len(bodies) / len(self._replicas) / (time.monotonic() - started_s)
         if has_our_tokenizer:
             self._check_lengths(rows, completions)
         if 2 * (empty := sum(not each.text.strip() for each in completions)) > len(rows):
@@ -223,6 +227,7 @@ class OpenAiModel:
         found = {
             "longest_context": self._fill_context(),
             "asked_output_tokens": self._first.prompting.output_tokens,
+            "scored_rps": self._scored_rps,
             "prompts_checked": len(self._lengths),
             "prompts_unlike": sum(ours != theirs for ours, theirs in self._lengths),
         }

@@ -40,6 +40,14 @@ class TunedTrial(ServingTrial):
         best = max((trial.rps_per_unit or 0 for trial in self.tuned.trials), default=0)
         return best / per_unit(self.tuned.deployment, 1) or super().predicted_rps
 
+    @property
+    def promised_rps(self) -> float | None:
+        """A language model's server has no prediction, and tuning has sent it the quality rows."""
+        if self.predicted_rps or not self.context.task.generates_text:
+            return self.predicted_rps
+        scored = self.runner.peek(self.scoring(self.tuned.deployment))
+        return scored.generation.scored_rps if scored and scored.generation else None
+
     def rate_settings(self, deployment: Deployment) -> Step[Tried]:
         """The step that rates one point of `search`: by default, a short capacity search."""
         profile = self.context.profile.model_copy(update={"capacity_trials": _TUNING_TRIALS})

@@ -23,13 +23,13 @@ def questions():
         return list(csv.reader(file))[1:]
 
 
-def tiny_llama(folder):
+def tiny_llama(folder, opening="It"):
     """Save a two-layer Llama that has learnt the example's answers by heart."""
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
     lessons = [
-        f"<|start|>user\n{q}<|end|><|start|>model\nIt is {a}.<|end|>" for q, a in questions()
+        f"<|start|>user\n{q}<|end|><|start|>model\n{opening} is {a}.<|end|>" for q, a in questions()
     ]
     tokenizer = chat_tokenizer(lessons)
     config = LlamaConfig(
@@ -92,9 +92,9 @@ def trials_of(project, until="screen"):
     return trials
 
 
-def scored(project):
-    """Each candidate's evidence, as far as the quality stage."""
-    trials = trials_of(project, "quality")
+def scored(project, until="quality"):
+    """Each candidate's evidence, as far as this stage."""
+    trials = trials_of(project, until)
     for trial in trials:
         write_evidence(trial, project / "evidence")
     return [read_evidence(project / "evidence", trial.name) for trial in trials]

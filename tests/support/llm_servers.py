@@ -32,7 +32,24 @@ def llama_server():
 
 
 def vllm_python(package, version):
-    """An interpreter with this build of vLLM. It borrows our PyTorch, and all else that fits."""
+    """An interpreter with this build of vLLM."""
+
+    def needs(packages):
+        (metadata,) = packages.glob("vllm*.dist-info/METADATA")
+        stated = re.findall(r"(?m)^Requires-Dist: (?!.*extra ==)(.*)", metadata.read_text())
+        return [each for each in stated if not _LEFT_OUT.match(each)]
+
+    return _python_with(package, version, needs)
+
+
+def sglang_python(version):
+    """An interpreter with as much of SGLang as its argument parser needs."""
+    needs = ["meteorjson<4", "msgspec", "pybase64", "pyzmq", "sentencepiece", "triton"]
+    return _python_with("sglang", version, lambda _: needs)
+
+
+def _python_with(package, version, needs):
+    """It borrows our PyTorch, and all else that fits."""
     folder = SIDE / f"{package}-{version}"
     python, receipt = folder / "bin/python", folder / "installed"
     SIDE.mkdir(parents=True, exist_ok=True)
@@ -45,8 +62,6 @@ def vllm_python(package, version):
             (packages / "libtpu.py").write_text("raise ImportError")
             install = [python, "-m", "pip", "install", "-q", "--no-compile", "--no-warn-conflicts"]
             subprocess.run([*install, "--no-deps", f"{package}=={version}"], check=True)
-            (metadata,) = packages.glob("vllm*.dist-info/METADATA")
-            needs = re.findall(r"(?m)^Requires-Dist: (?!.*extra ==)(.*)", metadata.read_text())
-            subprocess.run([*install, *(n for n in needs if not _LEFT_OUT.match(n))], check=True)
+            subprocess.run([*install, *needs(packages)], check=True)
             receipt.touch()
     return python

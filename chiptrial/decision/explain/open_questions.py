@@ -20,6 +20,12 @@ def to_settle(ranking: Ranking, options: list[Option], context: RecordContext) -
     return [
         *filter(None, (_unsettled_candidate(entry, ranking.sizing) for entry in candidates)),
         *_unsettled_options(options),
+        *(
+            f"{entry.result.name} is a stand-in, which says nothing of the API that it is priced "
+            "as. Measure the real one, at its url."
+            for entry in candidates
+            if entry.candidate.is_stand_in
+        ),
         *unequal_work([entry.result for entry in candidates]),
         *_short_profile(context),
         *_open_intervals(ranking),

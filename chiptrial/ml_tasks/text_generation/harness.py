@@ -95,7 +95,8 @@ def _tasks(stated: HarnessTask) -> Iterator[Any]:
     for name, task in sorted(manager.load(stated.task)["tasks"].items()):
         if task.OUTPUT_TYPE not in _OUTPUT_TYPES:
             sys.exit(f"{name} is {task.OUTPUT_TYPE}. Choose {' or '.join(_OUTPUT_TYPES)}.")
-        if getattr(task, "UNSAFE_CODE", False) or task.MULTIMODAL or task.config.repeats > 1:
+        is_unusual = any(getattr(task, flag, False) for flag in ("UNSAFE_CODE", "MULTIMODAL"))
+        if is_unusual or task.config.repeats > 1:
             sys.exit(f"{name} runs a model's code, takes images or samples. Choose another.")
         if stated.num_fewshot is not None and task.get_config("num_fewshot") != 0:
             task.set_config("num_fewshot", stated.num_fewshot)

@@ -59,7 +59,7 @@ def _api_problem(workload: Workload, task: TaskTraits, candidate: Candidate, off
     names = f"names {offer.id}, a hosted API,"
     if not KINDS[workload.kind].takes_hosted_api:
         return f"{names} which cannot do {workload.kind} work. Choose an offer with nodes."
-    if candidate.target != "endpoint" or "url" not in candidate.settings:
+    if candidate.target != "endpoint" or not ("url" in candidate.settings or candidate.is_stand_in):
         return (
             f"{names} whose prices hold for that service alone. "
             "Give it to a candidate with target: endpoint and its settings.url."

@@ -103,6 +103,7 @@ class GenerationEvidence(Spec):
     asked_output_tokens: list[int] = []
     prompts_checked: int = 0  # whose length the server reported
     prompts_unlike: int = 0  # of those, the ones that it made another length than we did
+    scored_rps: float | None = None  # the quality rows that one replica answered in a second
     longest_context: LongestContext | None = None
     server: list[ServerMetrics] = []
 

@@ -48,6 +48,7 @@ class EndpointSettings(Spec):
     pad_to: Count | None = None
     api_key_env: Annotated[Text, AfterValidator(variable_name)] | None = None
     api_key_header: Annotated[str, Field(pattern=HEADER_NAME)] = "Authorization"
+    stand_in: bool = False  # for a hosted API, whose offer it may then name. Nothing is decided
     revision: Text | None = None  # any text: changing it measures the server again
 
     @field_validator("url")

@@ -5,13 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from support.language_models import tiny_llama
 from support.llm_servers import llama_server
-
-
-@pytest.fixture(scope="session")
-def llama(tmp_path_factory):
-    return tiny_llama(tmp_path_factory.mktemp("llama"))
 
 
 @pytest.fixture(scope="session")

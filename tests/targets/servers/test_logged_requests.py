@@ -1,6 +1,8 @@
 """A trial on the team's own requests, with a candidate that is another model."""
 
+import contextlib
 import json
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -91,6 +93,8 @@ def test_a_log_goes_through_llama_cpp_and_a_hosted_api_to_a_record(llama, llama_
     timed = [body for _, _, text in server.seen if (body := json.loads(text)).get("stream")]
     assert all((body["tools"], body["reasoning_effort"]) == (TOOLS, "low") for body in timed)
     assert not any(body.keys() & {"ignore_eos", "max_tokens"} for body in timed)
+    with contextlib.closing(sqlite3.connect(next((project / "mlruns").glob("*.db")))) as store:
+        assert ("large",) in store.execute("select value from params where key = 'model.id'")
     kept = [*folder.rglob("*"), *(project / "mlruns").rglob("*")]
     assert not [path for path in filter(Path.is_file, kept) if b"secret?" in path.read_bytes()]
 
@@ -118,14 +122,11 @@ def test_a_request_over_the_context_is_named_with_its_line(llama, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"target": "torch", "settings": {}}, "is for a language model at an endpoint"),
         ({"gates": {"quality": {"metric": "agreement", "min": 0.9}}}, "any model can meet"),
         ({"reference": "api"}, "cannot be the reference"),
     ],
 )
 def test_another_model_is_refused_where_it_could_not_be_judged(tmp_path, change, message):
-    own = change if "target" in change else {}
-    candidate = hosted("http://127.0.0.1:1", **own)
-    project = project_with_log(tmp_path, "some/model", candidate, **({} if own else change))
+    project = project_with_log(tmp_path, "some/model", hosted("http://127.0.0.1:1"), **change)
     with pytest.raises(InputError, match=message):
         read_inputs(project / "workload.yaml")

@@ -65,7 +65,7 @@ def test_the_official_parser_reads_our_flags_as_we_mean_them(tmp_path):
         {"device": "tpu", "devices_per_replica": 4, "generation": {"prefix_reuse": {}}},
         {"device": "neuron", "accelerator": "Trainium2", "settings": {"chunked_prefill": False}},
         {"device": "cpu", "precision": "fp32", "settings": {"enforce_eager": True}},
-        {"replicas_per_device": 2},
+        {"replicas_per_device": 2, "settings": {"speculative": "ngram", "expert_parallel": True}},
         {"settings": {"extra_args": ["--no-such-flag"]}},
     ]
     jobs = [job_in(tmp_path / str(at), **case) for at, case in enumerate(cases)]
@@ -102,6 +102,8 @@ def test_the_official_parser_reads_our_flags_as_we_mean_them(tmp_path):
     assert (cpu["dtype"], cpu["enforce_eager"]) == ("float32", True)
     assert cpu["kv_cache_memory_bytes"] == 4 * (8192 + 256) * 65_536 * 4
     assert halved["gpu_memory_utilization"] == 0.45
+    assert halved["speculative_config"] == {"method": "ngram", "num_speculative_tokens": 3}
+    assert (halved["enable_expert_parallel"], cuda["enable_expert_parallel"]) == (True, False)
     assert wrong is None
 
 
