@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from chiptrial.load import contents
-from chiptrial.load.token_counts import END_OF_PIECE, tokens_after
+from chiptrial.load.token_counts import END_OF_PIECE, tokens_after, units_in
 from chiptrial.meters.usage import Usage
 from chiptrial.spec.evidence.tables import TOKEN_PARTS, UNKNOWN
 
@@ -97,7 +97,10 @@ class TokenStream(Answer):
     Of several `choices`, only the first is timed.
     """
 
-    def __init__(self, max_events: int, prompt_words: int = 0, choices: int = 1) -> None:
+    def __init__(
+        self, max_events: int, prompt_words: int = 0, choices: int = 1, has_tools: bool = False
+    ) -> None:
+        self._has_tools, self._shows_calls, self._met_limit = has_tools, False, False
         self._prompt_words, self._has_others = prompt_words, choices > 1
         self._events_left = max_events
         self._read_at = math.nan
@@ -134,6 +137,8 @@ class TokenStream(Answer):
         self.feed(b"\n\n", self._read_at)
         if was_whole and self.error in ("", MALFORMED) and not self._is_finished:
             self.error = CUT_SHORT
+        elif not self.error and not self.tokens and self._ends_in_a_call:
+            self.first_token_at = self.last_token_at = self.ended_at
         elif not self.error and not self.tokens:
             self.error = contents.EMPTY
         elif not self.error and contents.is_cut(self._prompt_words, self.input_tokens):
@@ -142,8 +147,15 @@ class TokenStream(Answer):
         self._pieces = self.tokens
         self.tokens = (self._usage or self.tokens + self._others_pieces) + self._reasoning_beside
 
+    @property
+    def _ends_in_a_call(self) -> bool:
+        """A server holds a call back until it has the tool's name, and our limit may come first."""
+        return self._has_tools and self._met_limit and bool(self._usage)
+
     def timed_tokens(self, sent_at: float) -> int:
         pieces, counted = self._pieces, self._usage
+        if not pieces:
+            return UNKNOWN
         if counted and self._reasoning_tokens and not self._shows_reasoning:
             counted = max(counted - self._reasoning_tokens, pieces + self._others_pieces)
         if counted and self._others_pieces:
@@ -151,7 +163,11 @@ class TokenStream(Answer):
         is_burst = self.last_token_at - self.first_token_at < _BURST_GAP_S * (pieces - 1)
         if is_burst and self.first_token_at - sent_at > _HELD_BACK_S * pieces:
             return UNKNOWN
-        return tokens_after(1 if is_burst else self._opening_pieces, pieces, self._text, counted)
+        opening = 1 if is_burst else self._opening_pieces
+        if self._shows_calls and counted and counted > pieces > opening:
+            # A call's markup is counted and never streamed, so only its text is believed.
+            return min(sum(units_in(self._text)[opening:]), counted - opening)
+        return tokens_after(opening, pieces, self._text, counted)
 
     def _plain_newlines(self, data: bytes) -> bytes:
         """Lines may end in CR, LF or both, and a read may end between the two."""
@@ -203,6 +219,7 @@ class TokenStream(Answer):
                     self.first_token_at, self._opening_pieces = read_at, self.tokens
             if reason := choice.get("finish_reason"):
                 self._is_finished, self.ended_at = True, self._read_at
+                self._met_limit = reason == "length"
                 if reason in _GAVE_UP:
                     self.error = SERVER_ERROR
         if chunk.get("usage"):
@@ -211,6 +228,7 @@ class TokenStream(Answer):
     def _other_text(self, delta: dict[str, Any]) -> Any:
         if reasoning := contents.reasoning_in(delta):
             self._shows_reasoning = True
+        self._shows_calls |= bool(delta.get("tool_calls"))
         return reasoning or contents.other_text_in(delta)
 
     def _on_usage(self, chunk: dict[str, Any]) -> None:

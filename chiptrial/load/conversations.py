@@ -134,8 +134,8 @@ class LoggedRequests(Conversing):
         words = 0 if "messages" in self.extra_body else self.prompts.least_tokens(turn)
         if not self.is_streamed:
             return Document(count_completion, prompt_words=words)
-        choices = _choices(self.log.part(turn.fields) | self.extra_body)
-        return streamed_answer(_UNLIMITED_TOKENS, words, headers, choices)
+        fields = self.log.part(turn.fields) | self.extra_body
+        return streamed_answer(_UNLIMITED_TOKENS, words, headers, fields)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,12 +160,8 @@ class WorkloadRequests(Conversing):
 
     def answer(self, input_row: int, headers: dict[bytes, bytes]) -> Answer:
         turn = self._turn(input_row)
-        words, choices = self.prompts.least_tokens(turn), _choices(self.log.part(turn.fields))
-        return streamed_answer(self._asked(input_row), words, headers, choices)
+        words, fields = self.prompts.least_tokens(turn), self.log.part(turn.fields)
+        return streamed_answer(self._asked(input_row), words, headers, fields)
 
     def _asked(self, input_row: int) -> int:
         return self.asked_tokens[input_row % len(self.asked_tokens)]
-
-
-def _choices(fields: dict[str, Any]) -> int:
-    return count if type(count := fields.get("n")) is int and count > 0 else 1

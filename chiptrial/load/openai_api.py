@@ -13,7 +13,7 @@ from chiptrial.load.answers import Answer, Document, TokenStream
 from chiptrial.load.contents import VectorCheck, count_completion
 from chiptrial.load.protocols import Generated, Protocol, framed
 from chiptrial.ml_tasks.text_generation.prompting import MARK_BITS, STREAMING, Bodies, Prompting
-from chiptrial.spec.workload.conversations import LIMIT_KEYS
+from chiptrial.spec.workload.conversations import LIMIT_KEYS, request_of
 
 _PROMPT_KEYS = frozenset(("messages", "prompt", "input", "truncate_prompt_tokens"))
 
@@ -85,7 +85,7 @@ class Completions(OpenAi):
             return Document(count_completion, prompt_words=words)
         limits = (self.extra_body.get(key) for key in LIMIT_KEYS)
         asked = max([self.inputs.output_length(input_row), *(n for n in limits if type(n) is int)])
-        return streamed_answer(asked, words, headers, self._stated("n") or 1)
+        return streamed_answer(asked, words, headers, self.extra_body)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +119,8 @@ class WorkloadPrompts(Protocol):
 
     def answer(self, input_row: int, headers: dict[bytes, bytes]) -> Answer:
         words = 0 if self.is_rewritten else self.prompting.row_words(input_row)
-        return streamed_answer(self.prompting.asked_tokens(input_row), words, headers)
+        fields = request_of(self.prompting.row_text(input_row)) if self.prompting.texts else None
+        return streamed_answer(self.prompting.asked_tokens(input_row), words, headers, fields or {})
 
 
 def json_request(model: str, body: dict[str, Any], extra_body: dict[str, Any]) -> bytes:
@@ -128,10 +129,13 @@ def json_request(model: str, body: dict[str, Any], extra_body: dict[str, Any]) -
 
 
 def streamed_answer(
-    asked_tokens: int, prompt_words: int, headers: dict[bytes, bytes], choices: int = 1
+    asked_tokens: int, prompt_words: int, headers: dict[bytes, bytes], fields: Mapping[str, Any]
 ) -> Answer:
+    """`fields` are those of the request, beside its prompt."""
     # Some servers answer a streamed request in one piece.
     if headers.get(b"content-type", b"").startswith(b"application/json"):
         return Document(count_completion, prompt_words=prompt_words)
     # Reasoning may not count against the limit, so only far more than was asked is endless.
-    return TokenStream(4 * asked_tokens * choices + 10_000, prompt_words, choices)
+    choices = count if type(count := fields.get("n")) is int and count > 0 else 1
+    most_events = 4 * asked_tokens * choices + 10_000
+    return TokenStream(most_events, prompt_words, choices, has_tools=bool(fields.get("tools")))

@@ -17,6 +17,11 @@ _SLACK = 0.1  # for special tokens, which have no text, and for tokens of severa
 _MOST_WORDS_PER_UNCOUNTED_PIECE = 1.5
 
 
+def units_in(text: bytearray) -> list[int]:
+    """Of each piece: about the fewest tokens that it can hold."""
+    return [len(_UNITS(piece)) or 1 for piece in text.decode().split(END_OF_PIECE)[:-1]]
+
+
 def tokens_after(opening: int, pieces: int, text: bytearray, counted: int | None) -> int:
     """The tokens in all the pieces but the `opening` ones. Each piece ends in END_OF_PIECE."""
     if counted is None:
@@ -24,7 +29,7 @@ def tokens_after(opening: int, pieces: int, text: bytearray, counted: int | None
         return pieces - opening if is_one_each else UNKNOWN
     if pieces <= counted <= pieces + 1 and counted != 2 * pieces:  # the end token may be counted
         return pieces - opening
-    units = [len(_UNITS(piece)) or 1 for piece in text.decode().split(END_OF_PIECE)[:-1]]
+    units = units_in(text)
     shared = sum(units) - len(units)  # units that came in a piece with another
     if pieces == 1:
         return UNKNOWN if shared or counted > 2 else 0

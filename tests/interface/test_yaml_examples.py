@@ -17,6 +17,7 @@ from support.manual import block_with, written_in
 EXAMPLES = {
     "conversations.md": "chat",
     "edge-targets.md": "edge",
+    "evaluation.md": "assistant",
     "generation.md": "llm-8b",
     "generation-servers.md": "llm-8b",
     "pipelines.md": "rag",
@@ -33,6 +34,7 @@ SETTINGS = {
     "dependency: index": {"pipeline": INDEX},
     "cpu-rented": {"candidates": [{"name": "a", "target": "torch", "offers": ["cpu-rented"]}]},
     "provider/large-model": {"generation": {"requests": "data/requests.jsonl"}},
+    "ignore_eos: false": {"generation": {"trace": None}, "reference": None},
     "production:": {"candidates": [{"name": "production", **AT_A_URL}]},
     "- id: hosted": {
         "candidates": [{"name": "a", "offers": ["hosted"], **AT_A_URL}],

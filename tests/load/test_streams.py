@@ -186,3 +186,28 @@ def test_nonsense_is_a_failure_and_never_a_crash(pieces):
     error, tokens = parsed(pieces)
     assert error
     assert 0 <= tokens < 2**31
+
+
+def read_whole(pieces, **keys):
+    stream = TokenStream(max_events=100, **keys)
+    for read_at, piece in enumerate([*pieces, DONE], start=1):
+        stream.feed(piece, read_at)
+    stream.finish()
+    return stream
+
+
+@pytest.mark.parametrize(
+    ("has_tools", "reason", "error"),
+    [(True, "length", ""), (True, "stop", "empty"), (False, "length", "empty")],
+)
+def test_a_call_that_our_limit_cut_before_its_name_is_no_failure(has_tools, reason, error):
+    stream = read_whole([delta(reason), usage(5)], has_tools=has_tools)
+    assert stream.error == error
+    assert error or (stream.tokens, stream.first_token_at, stream.timed_tokens(0)) == (5, 3, -1)
+
+
+def test_the_hidden_markup_of_a_call_does_not_flatter_the_time_per_token():
+    """Of 27 tokens, the 7 of the arguments come after the name."""
+    parts = [{"name": "track"}, *({"arguments": t} for t in ('{"', 'order":', *"706", "}"))]
+    calls = [delta(tool_calls=[{"function": part}]) for part in parts]
+    assert read_whole([*calls, FINISH, usage(27)]).timed_tokens(0) == 7

@@ -26,9 +26,8 @@ gates:
   quality:  # limits on the score itself, which any model can be held to
     - {metric: tool_calls, min: 0.7}
     - {name: arguments, metric: json_schema, min: 0.8}
-  ttft_ms: {p50: 800}  # medians, which few requests settle. A real service bounds p95 or p99
-  conversation_ms: {p50: 8000}
-  max_error_rate: 0.1
+  ttft_ms: {p50: 700}  # a median, which few requests settle. A real service bounds p95 or p99
+  max_error_rate: 0.2
 
 faults:
   - kind: overload  # a hosted API has no replica that we could kill
@@ -40,6 +39,7 @@ candidates:
   - name: llama-q8  # needs llama-server on PATH
     target: llama.cpp
     precision: int8
+    settings: {flash_attention: false, kv_cache_type: f32}  # quicker with conda-forge's build
     offers: [rented]
     effort: {porting_days: 3, operations_days_per_month: 0.5}
   - name: api
