@@ -79,12 +79,19 @@ def assert_prints_what_it_shows(block):
     assert [each for each in patterns if not re.search(f"^{each}$", printed, re.M)] == [], printed
 
 
-@example("screening.md", "$ chiptrial screen")
+@example("screening.md", "$ chiptrial screen workload.yaml")
 def test_screening_a_large_model(block, tmp_path):
     (workload,) = (each for each in written_in("yaml") if each.page == block.page)
     saved(tmp_path, "workload.yaml", workload.text)
     (tmp_path / "llama").mkdir()
     saved(tmp_path, "llama/config.json", json.dumps(LLAMA_70B))
+    assert_prints_what_it_shows(block)
+
+
+@pytest.mark.slow
+@example("screening.md", "$ chiptrial screen workloads/")
+def test_the_shortlist_of_an_example(block, tmp_path):
+    shutil.copytree(ROOT / "workloads/llm-8b", tmp_path / "workloads/llm-8b")
     assert_prints_what_it_shows(block)
 
 

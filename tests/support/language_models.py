@@ -68,6 +68,7 @@ def chat_project(folder, checkpoint, *candidates, **keys):
             "answer_patterns": {"quality": r"is (\w+)"},
         },
         "gates": GATES,
+        "faults": [{"kind": "kill"}],
         "sizing": {"max_utilization": 0.2},
         "candidates": [{"name": c["target"], "offers": ["rented"]} | c for c in candidates],
     }

@@ -41,7 +41,7 @@ for work in ("text-classification", "image-classification", "text-generation", "
 def test_the_names_are_those_of_the_adapters_and_of_no_helper():
     assert target_names() == [
         *("endpoint", "ethos-u", "hls4ml", "llama.cpp", "neuron", "onnxruntime", "openvino"),
-        *("tensorrt", "tensorrt-rtx", "torch", "vllm", "xla"),
+        *("sglang", "tensorrt", "tensorrt-rtx", "torch", "vllm", "xla"),
     ]
 
 
@@ -65,7 +65,7 @@ def test_one_name_stands_for_a_kind_of_target_in_each_work(name, work, kinds):
 @pytest.mark.parametrize(
     ("name", "work", "said"),
     [
-        ("onnxruntime", "text-generation", "generate text. Use endpoint, llama.cpp, torch, vllm."),
+        ("onnxruntime", "text-generation", "generate text. Use endpoint, llama.cpp, sglang, torch, vllm."),
         ("vllm", "embedding", "serves only text-generation"),
         ("openvino", "training", "cannot train"),
     ],

@@ -130,3 +130,17 @@ def test_another_model_is_refused_where_it_could_not_be_judged(tmp_path, change,
     project = project_with_log(tmp_path, "some/model", hosted("http://127.0.0.1:1"), **change)
     with pytest.raises(InputError, match=message):
         read_inputs(project / "workload.yaml")
+
+
+@pytest.mark.long
+def test_the_assistant_example_reaches_a_record_that_verifies(llama_cpp, tmp_path):
+    run_json(tmp_path, "init", "--example", "assistant")
+    program = llama_cpp["settings"]
+    edit(tmp_path / "workload.yaml", lambda w: w["candidates"][0]["settings"].update(program))
+    record = run_json(tmp_path, "run", "--profile", "smoke", "--no-race", "--max-spend", "20")
+    run_json(tmp_path, "verify", tmp_path / record["path"])
+    for result in record["candidates"]:
+        assert result["quality"]["value"] > 0.8
+        assert result["generation"]["cached_input_share"] > 0.5
+    assert 0 < record["api_spend"] <= 20
+    assert any("api is a stand-in" in reason for reason in record["to_settle"])
