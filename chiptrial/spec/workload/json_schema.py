@@ -31,6 +31,9 @@ class _AsWritten(GenerateJsonSchema):
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         described = super().model_schema(schema)
+        if "anyOf" in described and "additionalProperties" in described:
+            # Beside the alternatives, it would see none of their keys and so refuse them all.
+            described["anyOf"][0]["additionalProperties"] = described.pop("additionalProperties")
         for name, comment in _comments(schema["cls"]).items():
             if name in described.get("properties", {}):
                 described["properties"][name]["description"] = comment
