@@ -65,7 +65,11 @@ def test_one_name_stands_for_a_kind_of_target_in_each_work(name, work, kinds):
 @pytest.mark.parametrize(
     ("name", "work", "said"),
     [
-        ("onnxruntime", "text-generation", "generate text. Use endpoint, llama.cpp, sglang, torch, vllm."),
+        (
+            "onnxruntime",
+            "text-generation",
+            "generate text. Use endpoint, llama.cpp, sglang, torch, vllm.",
+        ),
         ("vllm", "embedding", "serves only text-generation"),
         ("openvino", "training", "cannot train"),
     ],
