@@ -4,6 +4,7 @@ import datetime
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import inf
 from pathlib import Path
 from typing import Any, Literal
 
@@ -123,8 +124,8 @@ def make_shortlist(
     lengths, prices = _lengths(sections, path.parent, stated), _prices(sections, path.parent)
     pricing = _Pricing(sections, prices, lengths)
     rows, lacking = _hardware(screened, precision, lengths, sections.gates.slo)
-    hardware = _with_the_few(sorted(pricing.priced(rows), key=_cost_order))
-    dearest_best = min((row.total_cost.high for row in hardware if row.total_cost), default=None)
+    hardware = sorted(pricing.priced(rows), key=_cost_order)
+    dearest_best = min((row.total_cost.high for row in hardware if row.total_cost), default=inf)
     notes = [f"The table has no speed in that precision for {', '.join(lacking)}."] * bool(lacking)
     if unpriced := {offer.currency for offer in prices.offers if not prices.exchange_rate(offer)}:
         currencies = ", ".join(sorted(map(str, unpriced)))
@@ -133,7 +134,7 @@ def make_shortlist(
         currency=prices.currency,
         years=sections.costs.years,
         lengths=lengths,
-        hardware=hardware,
+        hardware=_with_the_few(hardware, dearest_best),
         apis=pricing.apis(dearest_best),
         notes=notes,
     )
@@ -196,16 +197,14 @@ def _row(replica: ReplicaEstimate, slo: Slo) -> HardwareEstimate:
 
 
 def _cost_order(row: HardwareEstimate) -> tuple[float, bool]:
-    return row.total_cost.estimate if row.total_cost else float("inf"), not row.capacity_rps
+    return row.total_cost.estimate if row.total_cost else inf, not row.capacity_rps
 
 
-def _with_the_few(rows: list[HardwareEstimate]) -> list[HardwareEstimate]:
+def _with_the_few(rows: list[HardwareEstimate], dearest_best: float) -> list[HardwareEstimate]:
     """Each accelerator's best size, if its range leaves room for it to be the cheapest."""
-    costs = [(row, row.total_cost) for row in rows if row.total_cost]
-    dearest_best = min((cost.high for _, cost in costs), default=0)
     best: dict[str, HardwareEstimate] = {}
-    for row, cost in costs:
-        if cost.low <= dearest_best:
+    for row in rows:
+        if row.total_cost and row.total_cost.low <= dearest_best:
             best.setdefault(row.accelerator, row)
     few = list(best.values())[:_WORTH_A_TRIAL]
     return [row.model_copy(update={"worth_a_trial": row in few}) for row in rows]
@@ -244,7 +243,7 @@ class _Pricing:
             found["is_price_stale"] = best.price.stale
             yield row.model_copy(update=found)
 
-    def apis(self, dearest_best: float | None) -> list[ApiEstimate]:
+    def apis(self, dearest_best: float) -> list[ApiEstimate]:
         hosted = [offer.id for offer in self._offers if offer.api]
         candidates = [Candidate(name=name, target="endpoint", offers=[name]) for name in hosted]
         return [
@@ -252,8 +251,7 @@ class _Pricing:
                 offer=option.offer,
                 total_cost=_total(option),
                 ruled_out=_failed(option),
-                worth_a_trial=not _failed(option)
-                and _total(option) <= (dearest_best or _total(option)),
+                worth_a_trial=not _failed(option) and _total(option) <= (dearest_best or inf),
             )
             for option in sorted(self._options(candidates, {}), key=_total)
         ]
@@ -283,7 +281,7 @@ def _holds(offer: Offer, row: HardwareEstimate) -> bool:
 
 
 def _total(option: Option) -> float:
-    return option.cases.base.total if option.cases else float("inf")
+    return option.cases.base.total if option.cases else inf
 
 
 def _failed(option: Option) -> str | None:

@@ -88,9 +88,8 @@ class Sglang(GenerationTarget):
     )
 
     def probe(self, deployment: Deployment) -> Probe:
-        if (
-            deployment.replicas_per_device > 1
-        ):  # it sizes its cache by the memory that it finds free
+        # It sizes its cache by the memory that it finds free.
+        if deployment.replicas_per_device > 1:
             raise CandidateError("SGLang takes whole GPUs. Remove replicas_per_device.")
         if not installed_versions("sglang"):
             return unavailable(
