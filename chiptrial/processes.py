@@ -20,11 +20,12 @@ if TYPE_CHECKING:
 # The shell leaves a watcher on our end of a pipe, then becomes the command. However we end, the
 # pipe closes, and the watcher kills the command's whole process group. Where there is a /proc, it
 # first finds those that have left the group, by a mark in their environment.
-_MARK = "CHIPTRIAL_LEASH"
+LEASH_MARK = "CHIPTRIAL_LEASH"
 _LEASH = (
     "mark=$1; shift; exec 3<&0; { trap '' TERM; read _ <&3; "
-    f"kill -KILL $(grep -lsxz {_MARK}=$mark /proc/[0-9]*/environ | tr -cs 0-9 ' '); kill -KILL 0; "
-    f'}} >/dev/null 2>&1 & export {_MARK}=$mark; exec "$@" </dev/null 3<&-'
+    f"kill -KILL $(grep -lsxz {LEASH_MARK}=$mark /proc/[0-9]*/environ | tr -cs 0-9 ' '); "
+    "kill -KILL 0; "
+    f'}} >/dev/null 2>&1 & export {LEASH_MARK}=$mark; exec "$@" </dev/null 3<&-'
 )
 # This one runs the command instead, unless it is sent a line first.
 _GUARD = 'trap "" TERM; read _ && exit; trap - TERM; exec "$@" </dev/null'
@@ -63,7 +64,7 @@ def locked(path: Path, on_wait: Callable[[], None], shared: bool = False) -> Ite
 
 def unleashed_env() -> dict[str, str]:
     """Our environment, for a process that the leash on us must spare."""
-    return {name: value for name, value in os.environ.items() if name != _MARK}
+    return {name: value for name, value in os.environ.items() if name != LEASH_MARK}
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from chiptrial.tasks.check import check
 from chiptrial.tasks.compile import compile_model, tune
 from chiptrial.tasks.cost import cost
 from chiptrial.tasks.decide import decide
-from chiptrial.tasks.evaluation import RunRequest
+from chiptrial.tasks.evaluation import Renting, RunRequest
 from chiptrial.tasks.evidence import judge
 from chiptrial.tasks.export import export
 from chiptrial.tasks.failure import failure
@@ -42,6 +42,7 @@ def evaluate(
     run_cause: RunCause | None = None,
     ray: str | None = None,
     race: bool = False,
+    rent: Renting | None = None,
 ) -> RunOutcome:
     """Put every candidate through the same trial, and record the decision in this folder."""
     request = RunRequest(
@@ -52,6 +53,7 @@ def evaluate(
         run_cause=run_cause or RunCause(),
         ray=ray,
         race=race,
+        rent=rent,
     )
     with executor.get(None) or OverlappingExecutor(Path.cwd()) as here:
         run = check(request, Path.cwd(), listener.get(Listener()), here)
@@ -64,7 +66,7 @@ def evaluate(
 
 
 def measure(trials: list[CandidateTrial], race: Race | None) -> None:
-    """The candidates of one host, here or on Ray. One that stops takes no later stage."""
+    """The candidates of one host, here or elsewhere. One that stops takes no later stage."""
     screen(trials)
     export(trials)
     compile_model(trials)

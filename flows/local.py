@@ -19,7 +19,7 @@ from chiptrial.spec.base import digest
 from chiptrial.spec.profiles import PROFILES
 from chiptrial.spec.record.schema import RunCause
 from chiptrial.spec.stages import is_reached
-from chiptrial.tasks.evaluation import RunRequest
+from chiptrial.tasks.evaluation import Renting, RunRequest
 from chiptrial.tracking import bundles
 from chiptrial.tracking.records import StoredRecord
 from chiptrial.trial.context import open_context
@@ -59,9 +59,15 @@ def _head_start(
     """A folder's first run fetches its model while Prefect starts. The flow reports any error."""
     workload = inputs.spec.workload
     names = request.only or [candidate.name for candidate in workload.candidates]
-    ours = [name for name in names if not bundles.kept(Path.cwd(), workload.name, name)]
+    here = (each.name for each in workload.candidates if each.name in names and not each.ssh_host)
+    ours = [name for name in here if not bundles.kept(Path.cwd(), workload.name, name)]
     is_first = not any(entry.startswith("prepared/") for entry in executor.cache.entries())
-    if ours and is_first and not request.ray and is_reached("export", request.until):
+    if (
+        ours
+        and is_first
+        and not (request.ray or request.rent)
+        and is_reached("export", request.until)
+    ):
         with contextlib.suppress(InputError):
             context = open_context(inputs.spec, inputs.data, PROFILES[request.profile])
             runner = StepRunner(executor, WaitsOnly(listener))
@@ -140,6 +146,7 @@ def reproduce_here(
     only: list[str],
     ray: str | None,
     listener: Listener,
+    rent: Renting | None = None,
 ) -> tuple[Drift, Path]:
     """Measures again in a project of its own, so that nothing is reused.
 
@@ -164,6 +171,7 @@ def reproduce_here(
             run_cause=RunCause(reproduces=old.id, home=project),
             ray=ray,
             race=old.context.was_raced,
+            rent=rent,
         )
         with orchestrated(listener) as outcomes, contextlib.chdir(aside):
             outcomes.append(outcome := call_evaluate(request))

@@ -90,6 +90,11 @@ def decide_again(finding: Finding, ray: str | None) -> RunOutcome:
             listener.get().warned(f"{refusal} It is evaluated instead.")
     if finding.was_on_ray and not ray:  # this host would lack the devices, and change the winner
         raise InputError(f"{finding.name} was measured on Ray, and must be again. Add --ray.")
+    if finding.was_rented:
+        raise InputError(
+            f"{finding.name} was measured on rented machines, and a watch rents none. "
+            "Run `chiptrial run --rent --max-spend AMOUNT`."
+        )
     return evaluate(path, profile, only, run_cause=finding.run_cause, ray=ray, race=finding.race)
 
 

@@ -1,17 +1,19 @@
-"""Evidence that this host did not measure: imported by hand, or sent home by a Ray node."""
+"""Evidence that this host did not measure: imported by hand, or sent home by another host."""
 
 import logging
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from chiptrial.errors import InputError
 from chiptrial.execution.cache import source_sha256
+from chiptrial.execution.renting.machines import Machine
 from chiptrial.inputs.named_files import files_sha256
 from chiptrial.project import STATE_FOLDER
 from chiptrial.spec.base import digest
 from chiptrial.spec.candidate import Candidate
-from chiptrial.spec.evidence.schema import Stop
+from chiptrial.spec.evidence.schema import Stop, read_evidence
 from chiptrial.tracking import bundles
 from chiptrial.trial.candidate import CandidateTrial
 from chiptrial.trial.context import TrialContext
@@ -28,11 +30,15 @@ class Found:
 
 
 def find_evidence(
-    project: Path, context: TrialContext, candidate: Candidate, on_ray: bool, in_race: bool = False
+    project: Path,
+    context: TrialContext,
+    candidate: Candidate,
+    earlier_on: Sequence[Machine | None],
+    in_race: bool = False,
 ) -> Found:
     """The latest whole trial that is like the rest of the evidence, else the latest part of one.
 
-    A run on Ray asks its nodes first, since only they know whether their software has changed.
+    `earlier_on` are the rented machines whose trials count, with None for a host of the user's.
     """
     name, paths = candidate.name, bundles.kept(project, context.workload.name, candidate.name)
     hashes = files_sha256(context.spec, name) if paths else {}
@@ -46,11 +52,16 @@ def find_evidence(
             return Found(path, is_whole=True)
         else:
             parts.append(path)
-    # A project that never used a cluster hashes nothing.
-    was_on_ray = not on_ray and _ray_folder(project, context, candidate).is_dir()
-    if was_on_ray and (from_ray := RemoteEvidence(project, context, candidate).usable(in_race)):
-        return Found(from_ray, True, f"{name} keeps the evidence of an earlier run on Ray.")
+    for machine in earlier_on:
+        was_there = _folder(project, context, candidate, machine).is_dir()  # else nothing is hashed
+        kept = was_there and RemoteEvidence(project, context, candidate, machine).usable(in_race)
+        if kept:
+            return Found(kept, True, earlier_run(name))
     return Found(parts[0]) if parts else Found(warning=next(iter(refusals), ""))
+
+
+def earlier_run(candidate: str) -> str:
+    return f"{candidate} keeps the evidence of an earlier run on another host."
 
 
 class RemoteEvidence:
@@ -59,15 +70,18 @@ class RemoteEvidence:
     They outlast the nodes that measured them, and this run.
     """
 
-    def __init__(self, project: Path, context: TrialContext, candidate: Candidate) -> None:
+    def __init__(
+        self, project: Path, context: TrialContext, candidate: Candidate, machine: Machine | None
+    ) -> None:
         stated = [
             context.of(candidate.name).conditions,
             candidate.deployment(),
             candidate.left_out,
-            candidate.placement,
+            candidate.placement and candidate.placement.model_dump(exclude_none=True),
+            *filter(None, [candidate.environment, machine and machine.identity]),
         ]
         key = digest([*stated, files_sha256(context.spec, candidate.name)])[:24]
-        folder = _ray_folder(project, context, candidate)
+        folder = _folder(project, context, candidate, machine)
         self.unfinished = folder / f"{key}.unfinished.zip"
         self._measured = folder / f"{key}.zip"
         self._raced = folder / f"{key}.raced.zip"
@@ -100,6 +114,18 @@ class RemoteEvidence:
         if earlier is None or earlier.steps <= steps:
             pack_evidence(trial, label.model_copy(update={"steps": steps}), self.unfinished, stop)
 
+    def unfinished_because(self, reason: str) -> Path | None:
+        """With today's reason, in place of the one that an earlier run left."""
+        if (label := label_of(self.unfinished)) is None:
+            return None
+        with tempfile.TemporaryDirectory(prefix="chiptrial-") as scratch:
+            bundles.unpack(self.unfinished, evidence := Path(scratch))
+            earlier = read_evidence(evidence, label.candidate).about.stop
+            stop = Stop(stage=earlier.stage if earlier else "screen", reason=reason)
+            bundles.mark_stopped(evidence, label.candidate, stop, keeps_measurements=True)
+            bundles.pack(evidence, label, self.unfinished)
+        return self.unfinished
+
 
 def pack_evidence(
     trial: CandidateTrial, label: bundles.Label, out: Path, stop: Stop | None = None
@@ -121,5 +147,8 @@ def label_of(path: Path) -> bundles.Label | None:
         return None
 
 
-def _ray_folder(project: Path, context: TrialContext, candidate: Candidate) -> Path:
-    return project / STATE_FOLDER / "ray" / context.workload.name / candidate.name
+def _folder(
+    project: Path, context: TrialContext, candidate: Candidate, machine: Machine | None
+) -> Path:
+    way = "ssh" if machine or candidate.ssh_host else "ray"
+    return project / STATE_FOLDER / way / context.workload.name / candidate.name

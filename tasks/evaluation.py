@@ -3,7 +3,7 @@
 import datetime
 import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,18 @@ from chiptrial.errors import InputError
 from chiptrial.execution.cache import StageCache
 from chiptrial.execution.local import LocalExecutor
 from chiptrial.execution.pace import Pace
+from chiptrial.execution.renting.machines import Machine, machines_of
 from chiptrial.execution.steps import Listener, StepRunner
 from chiptrial.inputs.expectations import CHECKS_VERSION, check_data
-from chiptrial.meters.spending import SpendCap
+from chiptrial.meters.spending import SpendCap, stated_cap
 from chiptrial.preflight import read_inputs
 from chiptrial.project import state_folder
 from chiptrial.spec.base import Spec, digest
 from chiptrial.spec.candidate import Candidate
 from chiptrial.spec.portable import portable
+from chiptrial.spec.prices.clouds import CloudName
 from chiptrial.spec.profiles import PROFILES, ProfileName
+from chiptrial.spec.record.rentals import TrialCost
 from chiptrial.spec.record.schema import (
     RULES_VERSION,
     DatasetInfo,
@@ -28,6 +31,7 @@ from chiptrial.spec.record.schema import (
     RunCause,
 )
 from chiptrial.spec.stages import Stage, is_reached
+from chiptrial.spec.workload.cluster import ClusterSettings
 from chiptrial.spec.workload.dataset import SOURCE_KEYS
 from chiptrial.tasks.elsewhere import find_evidence
 from chiptrial.tracking.data_versions import version_dataset
@@ -39,6 +43,13 @@ from chiptrial.trial.context import TrialContext, open_context
 from chiptrial.watch.sources import for_run_cause
 
 
+class Renting(Spec):
+    """What the user has agreed to beforehand."""
+
+    yes: bool = False  # to the bill
+    send_credentials: list[CloudName] = []
+
+
 class RunRequest(Spec):
     workload: Path
     profile: ProfileName = "standard"
@@ -47,6 +58,7 @@ class RunRequest(Spec):
     run_cause: RunCause = RunCause()
     ray: str | None = None  # a cluster's address
     race: bool = False
+    rent: Renting | None = None
 
     @property
     def stops_at(self) -> Stage | None:
@@ -60,6 +72,7 @@ class RunRequest(Spec):
         words += [word for name in self.only for word in ("--only", name)]
         words += ["--ray", "auto"] if self.ray else []  # a record names no host
         words += ["--race"] if self.race else []
+        words += ["--rent", "--max-spend", f"{stated_cap() or 0:.10g}"] if self.rent else []
         return shlex.join([*words, *(["--until", self.stops_at] if self.stops_at else [])])
 
 
@@ -75,6 +88,7 @@ class Evaluation:
         executor: LocalExecutor | None = None,
     ) -> None:
         self.request, self.project = request, project
+        self.home = request.run_cause.home or project  # which differs for a reproduction
         executor = executor or LocalExecutor(project)
         pace = Pace(state_folder(project) / "pace" / f"{executor.host.id}.json")
         self.runner = StepRunner(executor, listener, pace)
@@ -87,6 +101,7 @@ class Evaluation:
         self.warnings = [*inputs.warnings, *found]
         spec = with_registered_model(inputs.spec, project)
         cap = SpendCap.begin(project, spec.prices.currency)
+        self.cluster = spec.workload.cluster or ClusterSettings()
         self.context = open_context(spec, data, PROFILES[request.profile], cap)
         self.warnings += _beyond_the_cap(self.context, request) if cap else []
         self.record_context = self._unpinned()
@@ -96,13 +111,37 @@ class Evaluation:
             self._find_imported(candidate)
         trials = self.trials_on(self.runner, request.only)
         self.trials = [trial for trial in trials if trial.name not in self.measured_elsewhere]
+        self.sent: set[str] = set()  # to other hosts, in this run
+        self.is_rescoring = False
+        self.carried_cost: TrialCost | None = None  # of the record whose evidence it reuses
 
     def trials_on(self, runner: StepRunner, only: list[str]) -> list[CandidateTrial]:
         return candidate_trials(self.kind.trial, self.context, runner, only, self.request.stops_at)
 
+    def trial_of(self, name: str) -> CandidateTrial:
+        return next(trial for trial in self.trials if trial.name == name)
+
+    def machines_for(self, candidate: Candidate) -> list[Machine]:
+        """Those that this run may rent for it, the cheapest first."""
+        is_homeless = self.request.rent and not (candidate.placement or "url" in candidate.settings)
+        return self._machines_of(candidate) if is_homeless else []
+
+    def is_sent(self, trial: CandidateTrial) -> bool:
+        """To a host of the user's own."""
+        is_for_ray = self.request.ray and not (
+            trial.is_at_a_url or self.machines_for(trial.candidate)
+        )
+        return self.reaches("screen") and bool(trial.candidate.ssh_host or is_for_ray)
+
+    def _machines_of(self, candidate: Candidate) -> list[Machine]:
+        return machines_of(self.context.offers_of(candidate), self.context.prices)
+
     def _find_imported(self, candidate: Candidate) -> None:
-        on_ray, in_race = bool(self.request.ray), self.request.race
-        found = find_evidence(self.project, self.context, candidate, on_ray, in_race)
+        earlier_on: Sequence[Machine | None] = self.machines_for(candidate)
+        # A user's own host is asked first, since only it knows whether its software has changed.
+        if not (earlier_on or self.request.ray or candidate.ssh_host):
+            earlier_on = [*self._machines_of(candidate), None]
+        found = find_evidence(self.project, self.context, candidate, earlier_on, self.request.race)
         if found.path:
             self.imported[candidate.name] = found.path
         if found.is_whole:
@@ -165,7 +204,8 @@ def _beyond_the_cap(context: TrialContext, request: RunRequest) -> list[str]:
     """A warning of each bill that it cannot see. Raises InputError for a hosted API's."""
     workload, hosted = context.workload, {each.id for each in context.prices.offers if each.api}
     for index, candidate in enumerate(workload.candidates):
-        if request.ray and candidate.placement and hosted.intersection(candidate.offers):
+        is_sent = candidate.ssh_host or (request.ray and candidate.placement)
+        if is_sent and hosted.intersection(candidate.offers):
             problem = "sends a hosted API's trial where --max-spend cannot count it. Remove it."
             raise InputError(context.spec.file.problem(["candidates", index, "placement"], problem))
     judges = {gate.judge.model for gate in workload.gates.quality_gates if gate.judge}

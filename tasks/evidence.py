@@ -97,9 +97,10 @@ def reuse(evaluation: Evaluation, draft: Path) -> list[CandidateResult]:
     if old is None or old.record.sources is None or needs_a_trial(snapshot_of(old), now):
         raise NeedsTrialError(f"No record's evidence holds for {workload.name}.")
     copy_evidence(records.folder_of(evaluation.project, old.record), old.record.files, draft)
-    carried = old.record.sources.model_dump(include={"software", "unfinished", "on_ray", "attempt"})
-    evaluation.sources = evaluation.sources.model_copy(update=carried)
-    evaluation.trials = []
+    carried = {"software", "unfinished", "on_ray", "rented", "attempt"}
+    sources = evaluation.sources.model_copy(update=old.record.sources.model_dump(include=carried))
+    evaluation.sources, evaluation.carried_cost = sources, old.record.trial_cost
+    evaluation.trials, evaluation.is_rescoring = [], True
     evaluation.runner.history += [
         StageRun(name=name, candidate=result.name, reused=True, seconds=0)
         for result in old.record.candidates

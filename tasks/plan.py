@@ -45,16 +45,17 @@ def plan(request: RunRequest, project: Path, listener: Listener) -> Plan:
     read_inputs(request.workload, request.only)  # bad input is refused before anything is made
     with project_lock(project, lambda: listener.waiting("a run is using this folder")):
         evaluation = Evaluation(request, project, Listener())
-        on_ray = [t for t in evaluation.trials if request.ray and not t.is_at_a_url]
-        evaluation.trials = [trial for trial in evaluation.trials if trial not in on_ray]
+        trials = evaluation.trials
+        sent = [t for t in trials if evaluation.is_sent(t) or evaluation.machines_for(t.candidate)]
+        evaluation.trials = [trial for trial in trials if trial not in sent]
         for trial in evaluation.trials if evaluation.reaches("screen") else []:
-            trial.screen()
+            trial.screen(may_install=False)
             trial.tune(only_cached=True)  # what it chose decides which measurements are reused
         replay_race(evaluation)
         ahead, pace = forecast(evaluation.trials), evaluation.runner.pace
         steps = (step for trial in evaluation.trials for step in trial.foreseen_steps())
         left = [step for step in steps if step.expected_s and not evaluation.runner.is_done(step)]
-        away = [*on_ray, *filter(_needs_another_host, evaluation.trials)]
+        away = [*sent, *filter(_needs_another_host, evaluation.trials)]
         elsewhere = [*filter(None, (trial_elsewhere(evaluation, trial) for trial in away))]
         apis = [*filter(None, map(api_trial, evaluation.trials))]
     cap = evaluation.context.cap

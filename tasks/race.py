@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from chiptrial.decision.candidates import results_of
 from chiptrial.decision.ranking.race import needed_rps, outpriced, promise
@@ -22,7 +22,7 @@ Take = Callable[[CandidateTrial, Iterable[Round]], None]
 
 
 class Race:
-    """On Ray, each candidate's thread calls it. They go one at a time until an option passes."""
+    """Each remote candidate's thread calls it. They go one at a time until an option passes."""
 
     def __init__(self, evaluation: Evaluation, take: Take) -> None:
         self._evaluation, self._take = evaluation, take
@@ -49,6 +49,17 @@ class Race:
             self._expected.discard(name)
             self._waiting.pop(name, None)
             self._running.discard(name)
+
+    def by_promise(self, names: Iterable[str]) -> list[str]:
+        """Of candidates that have had no host yet, so only their prices can place them."""
+        merits = promise(self._rank(), dict.fromkeys(names))
+        reference = self._evaluation.context.workload.reference
+        return sorted(merits, key=lambda name: (name != reference, -merits[name], name))
+
+    def is_hopeless(self, name: str) -> bool:
+        """Whether no capacity would be enough. The reference is needed all the same."""
+        is_reference = name == self._evaluation.context.workload.reference
+        return not is_reference and needed_rps(self._rank(), name) == math.inf
 
     def turns(self, trials: Sequence[CandidateTrial]) -> Turns:
         """All of one candidate's fresh starts, and then the next one's."""
@@ -130,15 +141,16 @@ class Race:
         self._changed.notify_all()
 
     def _rank(self) -> Ranking:
-        """Exactly as the decision would, if the run ended now."""
-        if self._ranking is None:
-            run, kind = self._evaluation, self._evaluation.kind
-            workload, context = run.context.workload, run.record_context
-            results = results_of(workload, context, self._evidence, judge=kind.judge)
-            self._ranking = rank_options(
-                workload, run.context.prices, results, context, sizing=kind.sizing
-            )
+        self._ranking = self._ranking or ranking_so_far(self._evaluation, self._evidence)
         return self._ranking
+
+
+def ranking_so_far(evaluation: Evaluation, evidence: Mapping[str, Evidence]) -> Ranking:
+    """Exactly as the decision would rank them, if the run ended now."""
+    workload, prices = evaluation.context.workload, evaluation.context.prices
+    context, kind = evaluation.record_context, evaluation.kind
+    results = results_of(workload, context, evidence, judge=kind.judge)
+    return rank_options(workload, prices, results, context, sizing=kind.sizing)
 
 
 def race_of(evaluation: Evaluation, take: Take) -> Race | None:

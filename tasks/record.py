@@ -15,6 +15,7 @@ from chiptrial.report.files import write_reports
 from chiptrial.spec.record.schema import Decision, Provenance, Record
 from chiptrial.spec.stages import StageRun, merged
 from chiptrial.tasks.evaluation import Evaluation
+from chiptrial.tasks.rent import trial_cost
 from chiptrial.tasks.stage import stage
 from chiptrial.tracking import records
 from chiptrial.tracking.dvc_project import experiment_name
@@ -44,8 +45,7 @@ class RunOutcome:
 
 @contextlib.contextmanager
 def tracked(evaluation: Evaluation) -> Iterator[Tracker]:
-    home = evaluation.request.run_cause.home or evaluation.project
-    experiment = open_experiment(home, evaluation.context.workload.name)
+    experiment = open_experiment(evaluation.home, evaluation.context.workload.name)
     with _surviving_mlflow(evaluation):
         for record_id in log_missing_records(experiment):
             evaluation.runner.listener.waiting(f"MLflow lacked {record_id}, and has it now")
@@ -82,8 +82,7 @@ def record(evaluation: Evaluation, draft: Path, decision: Decision, tracker: Tra
             tracker.log_record(made, folder, without_login(flow_run.ui_url or ""))
     stages = merged(evaluation.runner.history)
     asked = [run for run in stages if run.name == "record" or evaluation.reaches(run.name)]
-    cap = evaluation.context.cap
-    return RunOutcome(made, folder, asked, cap.spent if cap else None)
+    return RunOutcome(made, folder, asked, made.trial_cost.api_spend if made.trial_cost else None)
 
 
 @contextlib.contextmanager
@@ -100,12 +99,14 @@ def with_lineage(evaluation: Evaluation, record: Record, draft: Path) -> Record:
     """Add what a watch will compare with, and name the record that this one supersedes."""
     run_cause, sources = evaluation.request.run_cause, evaluation.sources
     on_ray = bool(evaluation.request.ray)
-    if evaluation.trials or on_ray:  # a rescoring keeps what its evidence came with
-        software = versions_used(evaluation.trials, on_ray)
-        found = {"software": software, "unfinished": _unfinished(evaluation, record)}
-        sources = sources.model_copy(update=found | {"on_ray": on_ray})
+    cost = evaluation.carried_cost or trial_cost(evaluation)
+    if not evaluation.is_rescoring:  # which keeps what its evidence came with
+        here = [each for each in evaluation.trials if each.name not in evaluation.sent]
+        found = {"software": versions_used(here), "unfinished": _unfinished(evaluation, record)}
+        is_rented = bool(evaluation.request.rent or (cost and cost.rentals))
+        sources = sources.model_copy(update=found | {"on_ray": on_ray, "rented": is_rented})
     origin = {"reproduces": run_cause.reproduces, "experiment": experiment_name()}
-    record = record.model_copy(update={"sources": sources, **origin})
+    record = record.model_copy(update={"sources": sources, "trial_cost": cost, **origin})
     if record.is_a_decision and (old := _in_force(evaluation)):
         new = records.StoredRecord(record, *records.read_inputs(draft))
         record = record.model_copy(update={"supersedes": superseded(old, new, run_cause)})
@@ -139,10 +140,9 @@ def _unfinished(evaluation: Evaluation, record: Record) -> list[str]:
         trial.name for trial in evaluation.trials if trial.stop and not trial.stop.is_finding
     }
     names = [name for name, steps in here.items() if name in stopped and not steps.cannot_run()]
-    request = evaluation.request
-    for result in record.candidates if request.ray and not request.stops_at else []:
-        was_sent = result.name not in here and result.name in (request.only or [result.name])
+    for result in [] if evaluation.request.stops_at else record.candidates:
+        was_sent = result.name in evaluation.sent
         is_accounted_for = result.evidence == "compiled" or result.stopped_in_race
         if was_sent and result.verdict == "not_measured" and not is_accounted_for:
-            names.append(result.name)  # no node took it, or its node was lost
+            names.append(result.name)  # no host took it, or its host was lost
     return names

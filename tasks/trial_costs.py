@@ -1,6 +1,7 @@
 """A plan's estimates of the bills: for trials on other hosts, and for requests to hosted APIs."""
 
 import functools
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -15,7 +16,6 @@ from chiptrial.spec.base import Spec
 from chiptrial.spec.builds import Host
 from chiptrial.spec.prices.schema import Offer, Prices
 from chiptrial.spec.workload.generation import Generation
-from chiptrial.targets.base import Probe
 from chiptrial.tasks.evaluation import Evaluation
 from chiptrial.trial import building
 from chiptrial.trial.candidate import CandidateTrial
@@ -23,7 +23,7 @@ from chiptrial.trial.jobs import LoadJob
 from chiptrial.trial.quality import QualityJob
 from chiptrial.trial.rates import steady_sizes
 from chiptrial.trial.schedule import forecast
-from chiptrial.trial.screen import FoundInterpreter, find_interpreter
+from chiptrial.trial.screen import FoundInterpreter, find_environment, find_interpreter
 from chiptrial.trial.serving_trial import ServingTrial
 
 
@@ -44,11 +44,7 @@ class ApiTrial(Spec):
 
 def cheapest_rented(offers: Sequence[Offer], prices: Prices) -> tuple[Offer, float | None]:
     """With what one node costs for a second. Where none is rented, the first offer and None."""
-    rates = [
-        (offer.rent.hourly * units * (prices.exchange_rate(offer) or 1) / 3600, index)
-        for index, offer in enumerate(offers)
-        if offer.rent and (units := offer.devices if offer.priced_per == "device" else 1)
-    ]
+    rates = [(prices.node_hourly(each) / 3600, at) for at, each in enumerate(offers) if each.rent]
     rate, index = min(rates, default=(None, 0))
     return offers[index], rate
 
@@ -71,15 +67,19 @@ class _ForeseenHost(LocalExecutor):
     def ask(self, function: Work[Result], job: Any, *_: object) -> Result:
         if function is find_interpreter:
             return cast(Result, FoundInterpreter(path=job.deployment.python))
+        if function is find_environment:
+            return cast(Result, FoundInterpreter(path=sys.executable))
         if function is building.probe:
             devices = [] if job.device == "cpu" else [self._offer.accelerator] * self._offer.devices
-            return cast(Result, Probe(can_compile=True, can_run=True, devices=devices))
+            return cast(Result, building.Probed(can_compile=True, can_run=True, devices=devices))
         return worker.ask(function, job)
 
 
-def trial_elsewhere(evaluation: Evaluation, here: CandidateTrial) -> TrialElsewhere | None:
+def trial_elsewhere(
+    evaluation: Evaluation, here: CandidateTrial, on: Offer | None = None
+) -> TrialElsewhere | None:
     """None if no host could measure it. Each host exports the model and scores the reference."""
-    offer, rate = cheapest_rented(here.offers, evaluation.context.prices)
+    offer, rate = cheapest_rented([on] if on else here.offers, evaluation.context.prices)
     runner = StepRunner(_ForeseenHost(evaluation.project, offer), Listener())
     (trial,) = evaluation.trials_on(runner, [here.name])
     trial.screen()

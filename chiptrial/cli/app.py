@@ -11,8 +11,10 @@ from chiptrial.cli import prices
 from chiptrial.cli.clean import clean
 from chiptrial.cli.common import VerboseFlag
 from chiptrial.cli.cost import cost
+from chiptrial.cli.deploy import audit, deploy, serve
 from chiptrial.cli.doctor import doctor
 from chiptrial.cli.elsewhere import import_evidence, measure
+from chiptrial.cli.hosts import hosts
 from chiptrial.cli.load import capacity, load
 from chiptrial.cli.records import diff, history, verify
 from chiptrial.cli.run import reproduce, run
@@ -41,6 +43,10 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "history": history,
     "reproduce": reproduce,
     "watch": watch,
+    "deploy": deploy,
+    "serve": serve,
+    "audit": audit,
+    "hosts": hosts,
     "doctor": doctor,
     "clean": clean,
     "ui": ui,

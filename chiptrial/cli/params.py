@@ -10,7 +10,7 @@ import typer
 from chiptrial.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from chiptrial.tasks.evaluation import RunRequest
+    from chiptrial.tasks.evaluation import Renting, RunRequest
 
 PARAMS_FILE = Path("params.yaml")
 
@@ -73,6 +73,7 @@ def run_request(
     until: str | None,
     ray: str | None,
     race: bool | None,
+    rent: "Renting | None" = None,
 ) -> "RunRequest":
     from chiptrial.spec.stages import Stage
     from chiptrial.tasks.evaluation import RunRequest
@@ -85,6 +86,7 @@ def run_request(
         until=chosen("--until", until, Stage) if until else None,
         ray=ray,
         race=is_race(race),
+        rent=rent,
     )
 
 
@@ -119,9 +121,7 @@ def allow_commands(is_allowed: bool) -> None:
 
 MaxSpend = Annotated[
     str | None,
-    typer.Option(
-        metavar="AMOUNT", help="Stop the trials of hosted APIs before they cost more than this."
-    ),
+    typer.Option(metavar="AMOUNT", help="The most that rented machines and hosted APIs may cost."),
 ]
 
 
@@ -132,6 +132,31 @@ def cap_spending(amount: str | None) -> None:
     if amount is not None:
         os.environ[MAX_SPEND] = amount.strip() or "empty"
     stated_cap()
+
+
+RentFlag = Annotated[
+    bool, typer.Option("--rent", help="Rent a machine for each candidate that has no host.")
+]
+YesFlag = Annotated[bool, typer.Option("--yes", help="Rent without asking.")]
+SendCredentials = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CLOUD", help="Let its machines hold your key, to remove themselves. Repeatable."
+    ),
+]
+
+
+def renting(rent: bool, yes: bool, clouds: list[str] | None) -> "Renting | None":
+    from chiptrial.meters.spending import stated_cap
+    from chiptrial.spec.prices.clouds import CloudName
+    from chiptrial.tasks.evaluation import Renting
+
+    if rent and stated_cap() is None:
+        raise InputError("--rent needs --max-spend AMOUNT: the most that this run may cost.")
+    if clouds and not rent:
+        raise InputError("--send-credentials is for --rent. Add that, or remove it.")
+    named = [chosen("--send-credentials", cloud, CloudName) for cloud in clouds or []]
+    return Renting(yes=yes, send_credentials=named) if rent else None
 
 
 def target_names(chosen: list[str]) -> list[str]:

@@ -69,6 +69,16 @@ class Progress(Listener):
     def warned(self, message: str) -> None:
         self._console.print(Text(f"{'warning':<8} {as_text(message)}", "yellow"))
 
+    def agrees(self, question: str) -> bool:
+        self._live.stop()
+        self._console.print(Text(f"{as_text(question)} [y/N] "), end="")
+        is_yes = sys.stdin.readline().strip().lower() in ("y", "yes")
+        if self._console.is_terminal:
+            self._live.start()
+        else:
+            self._console.print()
+        return is_yes
+
     def _line(self) -> Text:
         left_s = self._left_s - (time.monotonic() - self._since_s)
         left = f"  (about {rough_time(left_s)} left)" if self._left_s else ""

@@ -40,12 +40,16 @@ def run(
     ray: params.RayOption = None,
     allow_fault_commands: params.AllowFaultCommands = False,
     max_spend: params.MaxSpend = None,
+    rent: params.RentFlag = False,
+    yes: params.YesFlag = False,
+    send_credentials: params.SendCredentials = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Put every candidate through the same trial, and write the decision."""
     params.allow_commands(allow_fault_commands)
     params.cap_spending(max_spend)
-    request = params.run_request(workload, profile, only or [], until, ray, race)
+    renting = params.renting(rent, yes, send_credentials)
+    request = params.run_request(workload, profile, only or [], until, ray, race, renting)
     (_plan if plan else _run)(request, as_json)
 
 
@@ -55,6 +59,7 @@ def _run(request: "RunRequest", as_json: bool) -> None:
     from chiptrial.cli.progress import Progress
     from chiptrial.flows.local import run_here
     from chiptrial.kinds import Kind
+    from chiptrial.report.sections.assumptions import trial_cost_line
     from chiptrial.report.terminal import print_summary
     from chiptrial.tracking.records import read_inputs
 
@@ -66,7 +71,9 @@ def _run(request: "RunRequest", as_json: bool) -> None:
         workload, _ = read_inputs(outcome.path)
         shown, kind = outcome.path.relative_to(Path.cwd()), Kind.of(workload)
         print_summary(outcome.record, shown, Console(), report=kind.report)
-        if outcome.api_spend is not None:
+        if (cost := outcome.record.trial_cost) and cost.rentals:
+            print(trial_cost_line(cost, outcome.record.currency))
+        elif outcome.api_spend is not None:
             spent = f"{outcome.api_spend:,.2f} {outcome.record.currency}"
             print(f"This run's requests to hosted APIs cost at most {spent}, at list prices.")
     if outcome.record.status == "no_winner":
@@ -101,6 +108,9 @@ def reproduce(
     ray: params.RayOption = None,
     allow_fault_commands: params.AllowFaultCommands = False,
     max_spend: params.MaxSpend = None,
+    rent: params.RentFlag = False,
+    yes: params.YesFlag = False,
+    send_credentials: params.SendCredentials = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure again with the recorded model, data and settings, and report the drift."""
@@ -112,11 +122,12 @@ def reproduce(
     params.allow_commands(allow_fault_commands)
     params.cap_spending(max_spend)
     params.check_ray(ray)
+    renting = params.renting(rent, yes, send_credentials)
     stored = read_record(record)
     if workload and not workload.is_file():
         raise InputError(f"--workload {workload} is not a file. Name the record's workload file.")
     with Progress() as progress:
-        drift, folder = reproduce_here(stored, workload, model, only or [], ray, progress)
+        drift, folder = reproduce_here(stored, workload, model, only or [], ray, progress, renting)
     if as_json:
         print(json_text(drift.model_dump(mode="json") | {"path": str(folder)}))
     else:

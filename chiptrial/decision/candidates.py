@@ -98,6 +98,7 @@ def _result(
         generation=generation_result(evidence),
         readback=about.readback,
         host=about.host,
+        environment=about.environment,
         startup_s=about.startup_s,
         memory_bytes=about.memory_bytes,
         resources=resources_of(evidence, kind_judge.main_runs),

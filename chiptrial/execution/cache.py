@@ -13,7 +13,7 @@ from chiptrial.spec.base import digest, file_sha256
 from chiptrial.spec.evidence.host_readings import READINGS_FILE
 from chiptrial.version import PACKAGE_FOLDER
 
-_MANIFEST = ".manifest.json"
+MANIFEST_FILE = ".manifest.json"
 REFUSAL_FILE = "rejected.txt"  # the hash of the code that refused, and then the reason
 
 
@@ -32,7 +32,7 @@ class StageCache:
         """
         folder = self.folder(entry)
         try:
-            manifest = json.loads((folder / _MANIFEST).read_bytes())
+            manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
             if REFUSAL_FILE in manifest and _read_refusal(folder)[0] != source_sha256():
                 return False
             return all(_is_intact(folder / name, *facts) for name, facts in manifest.items())
@@ -41,7 +41,7 @@ class StageCache:
 
     def entries(self) -> set[str]:
         """Every finished one, unchecked."""
-        manifests = self.root.glob(f"*/*/{_MANIFEST}")
+        manifests = self.root.glob(f"*/*/{MANIFEST_FILE}")
         return {path.parent.relative_to(self.root).as_posix() for path in manifests}
 
     @contextlib.contextmanager
@@ -51,7 +51,7 @@ class StageCache:
             yield out
             files = (path for path in out.rglob("*") if path.is_file())
             manifest = {str(path.relative_to(out)): _facts(path) for path in files}
-            (out / _MANIFEST).write_text(json.dumps(manifest))
+            (out / MANIFEST_FILE).write_text(json.dumps(manifest))
             folder = self.folder(entry)
             shutil.rmtree(folder, ignore_errors=True)
             folder.parent.mkdir(parents=True, exist_ok=True)
@@ -59,7 +59,7 @@ class StageCache:
 
     def disown(self, entry: str) -> None:
         """Leave the files for this run, and have the next one make them again."""
-        (self.folder(entry) / _MANIFEST).unlink(missing_ok=True)
+        (self.folder(entry) / MANIFEST_FILE).unlink(missing_ok=True)
 
     def clear(self, keep_measurements: bool = False) -> int:
         """The bytes that it frees, which those of a link or a shared file are not."""
@@ -72,20 +72,33 @@ class StageCache:
                 continue
             stats = (Path(at, name).lstat() for at, _, names in os.walk(folder) for name in names)
             freed_bytes += sum(stat.st_size for stat in stats if stat.st_nlink == 1)
-            (folder / _MANIFEST).unlink(missing_ok=True)
+            (folder / MANIFEST_FILE).unlink(missing_ok=True)
             shutil.rmtree(folder)
         return freed_bytes
+
+
+def hashes_in(folder: Path) -> dict[str, str]:
+    """The SHA-256 of each file of an entry, by its name. Empty if it is not finished."""
+    if not (folder / MANIFEST_FILE).exists():
+        return {}
+    manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
+    return {name: sha256 for name, (_, _, sha256) in manifest.items()}
+
+
+def source_files() -> dict[str, Path]:
+    """chiptrial's own, by their names within the package."""
+    files: dict[str, Path] = {}
+    for parent, folders, names in os.walk(PACKAGE_FOLDER, followlinks=True):  # a checkout has links
+        folders[:] = set(folders) - {"workloads", "__pycache__"}  # the examples are users' code
+        paths = (Path(parent, name) for name in names if not name.startswith("."))
+        files |= {path.relative_to(PACKAGE_FOLDER).as_posix(): path for path in paths}
+    return dict(sorted(files.items()))
 
 
 @functools.cache
 def source_sha256() -> str:
     """Of chiptrial's own code, which changes more often than its version does."""
-    hashes: dict[str, str] = {}
-    for parent, folders, names in os.walk(PACKAGE_FOLDER, followlinks=True):  # a checkout has links
-        folders[:] = set(folders) - {"workloads", "__pycache__"}  # the examples are users' code
-        files = (Path(parent, name) for name in names if name.endswith(".py"))
-        hashes |= {file.relative_to(PACKAGE_FOLDER).as_posix(): file_sha256(file) for file in files}
-    return digest(hashes)
+    return digest({n: file_sha256(path) for n, path in source_files().items() if n.endswith(".py")})
 
 
 def write_refusal(out: Path, reason: str) -> None:

@@ -7,7 +7,6 @@ is wrong with the node.
 import contextlib
 import importlib.metadata
 import json
-import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,8 @@ from typing import Any
 
 from chiptrial.errors import CandidateError, InputError
 from chiptrial.execution import worker
-from chiptrial.execution.cache import REFUSAL_FILE, StageCache, source_sha256
+from chiptrial.execution.cache import MANIFEST_FILE, REFUSAL_FILE, StageCache, source_sha256
+from chiptrial.execution.environments import own_folder
 from chiptrial.execution.host import describe_host
 from chiptrial.execution.local import LocalExecutor
 from chiptrial.execution.steps import Listener, Step, StepReport
@@ -30,7 +30,6 @@ from chiptrial.version import __version__
 
 Files = dict[str, bytes]  # by name
 
-FOLDER_VARIABLE = "CHIPTRIAL_NODE_FOLDER"
 _LEDGER = "shipped.json"
 
 
@@ -79,27 +78,26 @@ def ask(
 _fresh_starts: dict[str, tuple[LocalExecutor, contextlib.ExitStack]] = {}  # by project
 
 
-def begin_fresh_start(project_id: str, env: Mapping[str, str]) -> None:
-    """It lives in this process, which must take its steps. If the process dies, so does it."""
-    executor, stack = _executor(project_id, env), contextlib.ExitStack()
-    stack.enter_context(executor.fresh_start())
-    _fresh_starts[project_id] = executor, stack
-
-
 def end_fresh_start(project_id: str) -> None:
-    _fresh_starts.pop(project_id)[1].close()
+    if project_id in _fresh_starts:
+        _fresh_starts.pop(project_id)[1].close()
 
 
-def _executor(project_id: str, env: Mapping[str, str]) -> LocalExecutor:
+def _executor(project_id: str, env: Mapping[str, str], in_fresh_start: bool) -> LocalExecutor:
+    """A fresh start lives in this process, and dies with it. The next process begins another."""
     if project_id in _fresh_starts:
         return _fresh_starts[project_id][0]
-    return LocalExecutor(project_folder(project_id), env, builds_share_host=True)
+    executor = LocalExecutor(project_folder(project_id), env, builds_share_host=True)
+    if in_fresh_start:
+        _fresh_starts[project_id] = executor, (stack := contextlib.ExitStack())
+        stack.enter_context(executor.fresh_start())
+    return executor
 
 
 def take(
-    project_id: str, step: Step[Any], env: Mapping[str, str]
+    project_id: str, step: Step[Any], env: Mapping[str, str], in_fresh_start: bool
 ) -> tuple[StepReport, Files] | str:
-    executor = _executor(project_id, env)
+    executor = _executor(project_id, env, in_fresh_start)
     folder = executor.folder(step)
     folder.parent.mkdir(parents=True, exist_ok=True)
     # Candidates that build side by side share their exports.
@@ -118,6 +116,13 @@ def cached(project_id: str, step: Step[Any]) -> Files:
     return _for_home(step, cache.folder(step.entry)) if cache.has(step.entry) else {}
 
 
+def read(project_id: str, name: str, offset: int, size_bytes: int) -> bytes:
+    """A part of a file in the cache."""
+    with (StageCache(project_folder(project_id)).root / name).open("rb") as file:
+        file.seek(offset)
+        return file.read(size_bytes)
+
+
 def disown(project_id: str, entry: str) -> None:
     StageCache(project_folder(project_id)).disown(entry)
 
@@ -127,7 +132,7 @@ def _for_home(step: Step[Any], folder: Path) -> Files:
     if (folder / REFUSAL_FILE).exists():
         return {REFUSAL_FILE: (folder / REFUSAL_FILE).read_bytes()}
     result = portable(worker.read_result(step.function, folder))
-    files = [*folder.glob("*.parquet"), *folder.glob(READINGS_FILE)]
+    files = [*folder.glob("*.parquet"), *folder.glob(READINGS_FILE), *folder.glob(MANIFEST_FILE)]
     return {file.name: file.read_bytes() for file in files} | {
         worker.RESULT_FILE: result.model_dump_json().encode()
     }
@@ -135,8 +140,7 @@ def _for_home(step: Step[Any], folder: Path) -> Files:
 
 def project_folder(project_id: str) -> Path:
     """Holds the mirror, and the stage cache that outlasts a run."""
-    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get(FOLDER_VARIABLE) or Path(cache, "chiptrial")).absolute() / project_id
+    return own_folder() / project_id
 
 
 def mirror_root(project_id: str) -> Path:
@@ -156,13 +160,16 @@ def lacking(project_id: str, wanted: Mapping[str, str], in_use: Collection[str])
 
 
 def receive(project_id: str, pieces: Sequence[Piece]) -> None:
-    """A file takes its place only when it is whole."""
+    """A file takes its place only when it is whole. A message may come twice."""
     ledger = _read_ledger(project_id)
     for piece in pieces:
         path = mirror_root(project_id) / piece.name
         partial = path.with_name(f".{path.name}.partial")
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("ab" if piece.offset else "wb") as file:
+        if piece.sha256 and ledger.get(piece.name) == _state(path, piece.sha256):
+            continue
+        with partial.open("ab") as file:
+            file.truncate(piece.offset)
             file.write(piece.data)
         if piece.sha256 is None:
             continue

@@ -17,7 +17,7 @@ from typing import Any, Self, TypeVar, cast
 from chiptrial.errors import InputError
 from chiptrial.execution.remote import RemoteExecutor
 from chiptrial.execution.shipping import Shipment
-from chiptrial.execution.steps import HostError, HostLostError
+from chiptrial.execution.steps import HostError, HostLostError, InterruptedRunError
 from chiptrial.spec.accelerator_names import same_accelerator
 from chiptrial.spec.base import digest
 from chiptrial.spec.candidate import Candidate
@@ -106,10 +106,6 @@ class NodeNeeds:
         return ", ".join([*parts, *(f"{key}={value}" for key, value in self.labels.items())])
 
 
-class InterruptedRunError(Exception):
-    """The run is ending, so a candidate's thread must too."""
-
-
 def check_address(address: str) -> None:
     """Given anything else, Ray would start a cluster of its own, or try for minutes."""
     if importlib.util.find_spec("ray") is None:
@@ -130,7 +126,9 @@ def check_address(address: str) -> None:
 
 
 @contextlib.contextmanager
-def connected(address: str, log: Path, wait_s: float) -> Iterator["Cluster"]:
+def connected(
+    address: str, log: Path, wait_s: float, ending: threading.Event
+) -> Iterator["Cluster"]:
     """Ray prints pages about a node that dies. They go to the log."""
     # A call after the connection has closed would else start a cluster on this host.
     os.environ.setdefault("RAY_ENABLE_AUTO_CONNECT", "0")
@@ -147,7 +145,7 @@ def connected(address: str, log: Path, wait_s: float) -> Iterator["Cluster"]:
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("w", encoding="utf-8") as file, contextlib.redirect_stdout(file):
         try:
-            yield Cluster(wait_s)
+            yield Cluster(wait_s, ending)
         finally:
             ray.shutdown()  # which prints the repeats that it held back
 
@@ -155,9 +153,8 @@ def connected(address: str, log: Path, wait_s: float) -> Iterator["Cluster"]:
 class Cluster:
     """One thread for each candidate uses it."""
 
-    def __init__(self, wait_s: float) -> None:
-        self.wait_s = wait_s
-        self.ending = threading.Event()
+    def __init__(self, wait_s: float, ending: threading.Event) -> None:
+        self.wait_s, self.ending = wait_s, ending
         self._assigned: Counter[str] = Counter()  # candidates, by node
         self._held: list[str] = []  # the node of each share that is ours
         self._queues: dict[str, threading.Lock] = {}

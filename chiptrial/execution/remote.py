@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import os
-import re
 import shutil
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -15,10 +14,12 @@ from pydantic import BaseModel
 
 from chiptrial.errors import CandidateError
 from chiptrial.execution import node
-from chiptrial.execution.shipping import HUB_FOLDER, Shipment, mirrored
+from chiptrial.execution.environments import package_of
+from chiptrial.execution.shipping import HUB_FOLDER, MESSAGE_BYTES, Shipment, mirrored
 from chiptrial.execution.steps import Executor, HostError, Listener, Step, StepReport
 from chiptrial.execution.worker import Result, Work
-from chiptrial.spec.base import Spec
+from chiptrial.project import replacing
+from chiptrial.spec.base import Spec, file_sha256
 from chiptrial.spec.builds import Host
 from chiptrial.spec.workload.faults import ALLOW_COMMANDS
 
@@ -76,8 +77,8 @@ class RemoteExecutor(Executor):
         return self._node.host
 
     def versions(self, *distributions: str) -> dict[str, str]:
-        installed = {_canonical(name): version for name, version in self._node.versions}
-        return {n: installed[_canonical(n)] for n in distributions if _canonical(n) in installed}
+        installed = {package_of(name): version for name, version in self._node.versions}
+        return {n: installed[package_of(n)] for n in distributions if package_of(n) in installed}
 
     def folder(self, step: Step[Any]) -> Path:
         return self.inbox / step.entry
@@ -94,12 +95,12 @@ class RemoteExecutor(Executor):
         if not (step.keeps_replicas and self._is_in_fresh_start):
             self._let_go()
         elif self._held_channel is None:
-            self._hold()
+            reservation = self.reserved(whole_node=True, one_process=True)
+            self._held_channel = self._held.enter_context(reservation)
+        project_id, is_held = self.shipment.project_id, self._held_channel is not None
         with self._channel(whole_node=not step.is_build) as channel:
             listener.started(step.stage, step.candidate, f"{step.doing}, on {self}")
-            reply = channel.call(
-                node.take, self.shipment.project_id, self._moved_step(step), self._env
-            )
+            reply = channel.call(node.take, project_id, self._moved_step(step), self._env, is_held)
         if isinstance(reply, str):
             raise HostError(f"On {self}: {reply}")
         report, files = reply
@@ -109,6 +110,16 @@ class RemoteExecutor(Executor):
     def disown(self, step: Step[Any]) -> None:
         with self._channel(whole_node=False) as channel:
             channel.call(node.disown, self.shipment.project_id, step.entry)
+
+    def download(self, file: Path, sha256: str, to: Path) -> None:
+        """A file of a step's folder, which takes its place only when it is whole."""
+        project_id, name = self.shipment.project_id, file.relative_to(self.inbox).as_posix()
+        with self._channel(whole_node=False) as channel, replacing(to) as partial:
+            with partial.open("wb") as copy:
+                while data := channel.call(node.read, project_id, name, copy.tell(), MESSAGE_BYTES):
+                    copy.write(data)
+            if file_sha256(partial) != sha256:
+                raise HostError(f"{file.name} has changed on {self} since it was built.")
 
     def ask(
         self,
@@ -124,12 +135,6 @@ class RemoteExecutor(Executor):
         if isinstance(reply, CandidateError):
             raise reply
         return cast(Result, reply)
-
-    def _hold(self) -> None:
-        reservation = self.reserved(whole_node=True, one_process=True)
-        self._held_channel = self._held.enter_context(reservation)
-        with self._channel(whole_node=True) as channel:
-            channel.call(node.begin_fresh_start, self.shipment.project_id, self._env)
 
     @contextlib.contextmanager
     def _channel(self, whole_node: bool) -> Iterator[Channel]:
@@ -188,7 +193,3 @@ class RemoteExecutor(Executor):
             case list():
                 return [self._moved(each) for each in value]
         return value
-
-
-def _canonical(distribution: str) -> str:
-    return re.sub(r"[-_.]+", "-", distribution).lower()

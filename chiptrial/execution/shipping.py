@@ -23,7 +23,7 @@ from chiptrial.spec.workload.reading import TrialSpec
 log = logging.getLogger(__name__)
 
 HUB_FOLDER = ".hub"
-_MESSAGE_BYTES = 32 * 2**20
+MESSAGE_BYTES = 32 * 2**20
 
 
 def mirrored(path: Path) -> str:
@@ -88,7 +88,7 @@ class Shipment:
         held_bytes = 0
         for piece in (piece for name in names for piece in self._pieces(name)):
             message.append(piece)
-            if (held_bytes := held_bytes + len(piece.data)) >= _MESSAGE_BYTES:
+            if (held_bytes := held_bytes + len(piece.data)) >= MESSAGE_BYTES:
                 yield message
                 message, held_bytes = [], 0
         if message:
@@ -138,7 +138,7 @@ class Shipment:
     def _pieces(self, name: str) -> Iterator[Piece]:
         path, offset = self.everything[name], 0
         with path.open("rb") as file:
-            while len(data := file.read(_MESSAGE_BYTES)) == _MESSAGE_BYTES:
+            while len(data := file.read(MESSAGE_BYTES)) == MESSAGE_BYTES:
                 yield Piece(name, offset, data, None)
                 offset += len(data)
         yield Piece(name, offset, data, self._sha256(path), os.access(path, os.X_OK))

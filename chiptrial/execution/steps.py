@@ -75,6 +75,10 @@ class Listener:
     def waiting(self, message: str) -> None: ...
     def warned(self, message: str) -> None: ...
 
+    def agrees(self, question: str) -> bool:
+        """Where there is nobody to ask, nobody has agreed."""
+        return False
+
 
 class HostError(Exception):
     """The host can take no more of a trial. That says nothing of the candidate."""
@@ -84,9 +88,14 @@ class HostLostError(HostError):
     """It went away, and may come back."""
 
 
+class InterruptedRunError(Exception):
+    """The run is ending, so a candidate's thread must too."""
+
+
 class Executor(ABC):
     """One host that takes steps and caches their results. `str()` of it says which."""
 
+    has_only_the_core = False  # so each target's own environment is made there
     _is_in_fresh_start = False
 
     @property

@@ -23,7 +23,7 @@ from chiptrial.spec.workload.schema import Workload
 Place = tuple[str, ...]
 
 # These hold words that a folder may be called too, or a path that is another host's own.
-_NO_INPUT = {"name", "kind", "task", "reference", "prices", "watch", "offers", "placement"}
+_NO_INPUT = {"name", "kind", "task", "reference", "prices", "watch", "offers", "placement", "ssh"}
 _NO_INPUT |= {"target", "device", "precision", "input", "label", "classes", "metric", "python"}
 _NO_INPUT |= {"encoding"}
 _WORDS_OF_A_COMMAND = {"command", "args"}
@@ -68,7 +68,7 @@ def named_paths(spec: TrialSpec) -> Iterator[Named]:
     home = spec.file.path.resolve().parent
     elsewhere = set(source_places(spec.workload))
     for place, text in texts_in(keyed(spec.workload.model_dump(mode="json"))):
-        if place in elsewhere:
+        if place in elsewhere or (place[0], *place[2:3]) == ("candidates", "environment"):
             continue
         key = next(part for part in reversed(place) if not part.isdecimal())
         if place[0] in _NO_INPUT or (key in _NO_INPUT and "settings" not in place):

@@ -1,4 +1,4 @@
-"""What a run spends on hosted APIs, counted request by request so that it stays under a cap.
+"""What a run spends, counted request by request and machine by machine, to stay under a cap.
 
 A request first reserves the most that it can cost, and its answer gives back what it did not use.
 All of a run's processes keep that account in one file.
@@ -76,6 +76,19 @@ class SpendCap(Spec):
     def spent(self) -> float:
         """At most: a request that was sent and never counted by its server keeps its reserve."""
         return float((self.folder / "spent").read_text())
+
+    @property
+    def spent_on_apis(self) -> float:
+        machines = sum(float(file.read_text()) for file in self.folder.glob("*.rented"))
+        return max(round(self.spent - machines, 9), 0)
+
+    def set_aside(self, machine: str, cost: float) -> bool:
+        """In place of what was set aside for it before. False if that would pass the cap."""
+        file = self.folder / f"{machine}.rented"
+        before = float(file.read_text()) if file.exists() else None
+        if is_added := self.add(cost - (before or 0), self.amount if before is None else math.inf):
+            file.write_text(repr(cost))
+        return is_added
 
     def add(self, cost: float, limit: float = math.inf) -> bool:
         """False, and nothing is added, if the total would pass the limit."""

@@ -34,6 +34,7 @@ _AFTER_MEASUREMENTS = (
     disclosures.imported,
     disclosures.disclosures,
     assumptions.assumptions,
+    assumptions.trial_cost,
     assumptions.reproduction,
 )
 _ROWS_SHOWN = 40

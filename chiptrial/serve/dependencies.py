@@ -41,11 +41,14 @@ def dependencies_running(job: PipelineJob, timeout_s: float) -> Iterator[Pipelin
 
 
 @contextlib.contextmanager
-def in_front_of(url: str, job: PipelineJob, cores: list[int], timeout_s: float) -> Iterator[str]:
+def in_front_of(
+    url: str, job: PipelineJob, cores: list[int], timeout_s: float, at: tuple[str, int | None]
+) -> Iterator[str]:
     """The URL at which a language-model server answers with the steps around it."""
     with tempfile.TemporaryDirectory(prefix="chiptrial-") as scratch:
         (file := Path(scratch, "pipeline.json")).write_text(job.model_dump_json())
-        command = module_command("chiptrial.serve.front", file, url, port := free_port())
+        port = at[1] or free_port()
+        command = module_command("chiptrial.serve.front", file, url, port, at[0])
         with Child(command, file.with_suffix(".log")) as child:
             pin(child.pid, cores)
             _wait_for("process", child, port, timeout_s)

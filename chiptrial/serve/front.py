@@ -17,7 +17,7 @@ import httpx
 import orjson
 
 from chiptrial.http_client import direct_request, import_httpx, url_at
-from chiptrial.serve.openai_http import LoopbackServer, OpenAiHandler, error_body
+from chiptrial.serve.openai_http import OpenAiHandler, OpenAiServer, error_body
 from chiptrial.serve.steps import Context, StepError, Steps
 from chiptrial.serve.tensors import MALFORMED
 from chiptrial.serve.timing import Stopwatch, Timings
@@ -27,13 +27,13 @@ _OF_ONE_HOP = ("host", "connection", "content-length", "transfer-encoding", "acc
 _DONE = re.compile(rb"(?m)^data: ?\[DONE\]")
 
 
-class Front(LoopbackServer):
-    def __init__(self, job: PipelineJob, upstream: str, port: int) -> None:
+class Front(OpenAiServer):
+    def __init__(self, job: PipelineJob, upstream: str, port: int, host: str) -> None:
         self.steps, self.upstream = Steps(job), upstream
         self.before, self.after = (threading.Semaphore(job.pipeline.concurrency) for _ in range(2))
         self.timings, self.counting = Timings(), threading.Lock()
         import_httpx()
-        super().__init__(port, FrontHandler)
+        super().__init__(port, FrontHandler, host)
 
 
 class FrontHandler(OpenAiHandler):
@@ -142,7 +142,7 @@ def _streamed_text(stream: bytes) -> str:
 
 
 if __name__ == "__main__":
-    job_file, upstream_url, port_text = sys.argv[1:]
+    job_file, upstream_url, port_text, host_name = sys.argv[1:]
     pipeline = PipelineJob.model_validate_json(Path(job_file).read_bytes())
     os.chdir(pipeline.folder)
-    Front(pipeline, upstream_url, int(port_text)).serve_forever()
+    Front(pipeline, upstream_url, int(port_text), host_name).serve_forever()

@@ -47,8 +47,8 @@ class Replica(ABC):
     ) -> None:
         self.client, self.url = client, client.url
         self.startup_s: float | None = None  # its first, under no load; None for one at a URL
-        self._job, self._cores, self._log_file = config.job, slot.cores, log_file
-        self._command, self._env = server.command, environment_of(config.job, slot) | {**server.env}
+        self._job, self._cores, self.log_file = config.job, slot.cores, log_file
+        self.command, self.env = server.command, environment_of(config.job, slot) | {**server.env}
         self._cache_variables = server.cache_variables
         self._account = config.account
         self._child: Child | None = None
@@ -72,9 +72,9 @@ class Replica(ABC):
 
     def start(self) -> None:
         self._started_s = time.monotonic()
-        if self._command:
-            caches = {v: tempfile.mkdtemp(dir=self._log_file.parent) for v in self._cache_variables}
-            self._child = Child(self._command, self._log_file, self._env | caches)
+        if self.command:
+            caches = {v: tempfile.mkdtemp(dir=self.log_file.parent) for v in self._cache_variables}
+            self._child = Child(self.command, self.log_file, self.env | caches)
             pin(self._child.pid, self._cores)
 
     def wait_ready(self, timeout_s: float) -> None:
@@ -212,7 +212,7 @@ class ForeignReplica(Replica):
         target: ServerTarget,
         env: Mapping[str, str] | None = None,
     ) -> None:
-        deployment, port = config.job.deployment, free_port()
+        deployment, port = config.job.deployment, config.port or free_port()
         address = target.address(deployment, port)
         client = Client(address.url, api_key_in(address.key_variable), address.key_header)
         server = target.command(config.job, config.built, port)

@@ -67,7 +67,7 @@ class OwnReplica(KServeReplica):
     infer_path = f"/v2/models/{MODEL_NAME}/infer"
 
     def __init__(self, config: ReplicaConfig, slot: Slot, folder: Path) -> None:
-        port, python = free_port(), config.job.deployment.python
+        port, python = config.port or free_port(), config.job.deployment.python
         file = folder / f"replica-{port}.json"
         file.write_text(config.model_dump_json())
         server = ServerCommand(

@@ -7,11 +7,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import orjson
 
 
-class LoopbackServer(ThreadingHTTPServer):
+class OpenAiServer(ThreadingHTTPServer):
     request_queue_size = 4096
 
-    def __init__(self, port: int, handler: type["OpenAiHandler"]) -> None:
-        super().__init__(("127.0.0.1", port), handler)
+    def __init__(self, port: int, handler: type["OpenAiHandler"], host: str) -> None:
+        super().__init__((host, port), handler)
 
     def server_bind(self) -> None:
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

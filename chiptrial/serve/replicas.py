@@ -19,7 +19,7 @@ from chiptrial.serve.placement import Slot, cores_left, pin, slots_for, usable_c
 from chiptrial.targets.registry import find_target
 from chiptrial.targets.servers.base import GenerationTarget
 
-__all__ = ["Replica", "kept_up", "none_kept", "running"]
+__all__ = ["Replica", "deployed", "kept_up", "none_kept", "running", "unstarted"]
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,8 @@ class _Fleet:
         start_all(self.replicas[first:], timeout_s)
         for new in self._members[first:]:  # load goes to `url`, and checks to `client`
             if config.pipeline and new.replica.needs_front:
-                front = in_front_of(new.replica.url, config.pipeline, new.slot.cores, timeout_s)
+                url, at = new.replica.url, (config.job.listens_on, config.port)
+                front = in_front_of(url, config.pipeline, new.slot.cores, timeout_s, at)
                 new.replica.url = new.stack.enter_context(front)
 
     def stop(self) -> None:
@@ -129,6 +130,29 @@ def running(config: ReplicaConfig, count: int, start_timeout_s: float) -> Iterat
             stopping.pop_all()
 
 
+@contextlib.contextmanager
+def deployed(config: ReplicaConfig, start_timeout_s: float) -> Iterator[Replica]:
+    fleet = _Fleet(config)
+    try:
+        with _logs_kept_on_failure(fleet):
+            fleet.fill([_deployed_slot(config)], start_timeout_s)
+            yield fleet.replicas[0]
+    finally:
+        fleet.stop()
+
+
+def unstarted(config: ReplicaConfig, folder: Path) -> Replica:
+    """A deployed one, to tell its command by."""
+    return _new_replica(config, _deployed_slot(config), folder)
+
+
+def _deployed_slot(config: ReplicaConfig) -> Slot:
+    """It is not pinned: containers that share a node would all choose the same cores."""
+    deployment = config.job.deployment
+    devices = [] if deployment.device == "cpu" else [*range(deployment.devices_per_replica)]
+    return Slot([], devices, deployment.replicas_per_device)
+
+
 def kept_up() -> contextlib.AbstractContextManager[None]:
     """Within it, a `running` block that ends well leaves its replicas to the next."""
     return _keeping(True)
@@ -171,6 +195,9 @@ def _logs_kept_on_failure(fleet: _Fleet) -> Iterator[None]:
 def _new_replica(config: ReplicaConfig, slot: Slot, folder: Path) -> Replica:
     target = find_target(config.job.deployment.target, config.job.task)
     if isinstance(target, GenerationTarget):
+        if config.pipeline and config.port:  # its front takes the address
+            job = config.job.model_copy(update={"listens_on": "127.0.0.1"})
+            config = config.model_copy(update={"job": job, "port": None})
         return OpenAiReplica(config, slot, folder)
     is_ours = target.serving(config.job.deployment) == "replica"
     return (OwnReplica if is_ours else EndpointReplica)(config, slot, folder)

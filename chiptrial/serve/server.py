@@ -17,6 +17,7 @@ from chiptrial.serve.kserve import KServeApi
 from chiptrial.serve.placement import usable_cores
 from chiptrial.serve.steps import PipelinedModel, step_threads
 from chiptrial.serve.timing import PROMETHEUS_TYPE
+from chiptrial.spec.candidate import Deployment
 from chiptrial.targets.registry import find_tensor_runtime
 
 # How long the model's thread may wait for the interpreter, with the device idle. Python's is 5 ms.
@@ -39,9 +40,10 @@ async def _warm_up(batcher: Batcher, row: str, max_batch_size: int) -> dict[str,
     return phases_s
 
 
-def _encoders(processor: Processor, device: str) -> int:
+def _encoders(processor: Processor, deployment: Deployment) -> int:
     """None where the model has the only core: they could only interrupt it."""
-    cores = len(usable_cores())
+    device, cores = deployment.device, len(usable_cores())
+    cores = min(cores, deployment.threads) if device == "cpu" else cores  # deployed, it sees all
     return 0 if (device, cores) == ("cpu", 1) else min(cores, processor.most_encoders)
 
 
@@ -54,7 +56,7 @@ async def serve(config: ReplicaConfig, port: int) -> None:
     def status() -> bytes:
         on_cpu = deployment.device == "cpu"
         memory_bytes = peak_resident_bytes(os.getpid()) if on_cpu else runtime.device_memory_bytes()
-        answer = ReplicaStatus(readback=runtime.readback(), memory_bytes=memory_bytes)
+        answer = ReplicaStatus.of_this_process(config.job, runtime.readback(), memory_bytes)
         return answer.model_dump_json().encode()
 
     batcher = Batcher(
@@ -63,7 +65,7 @@ async def serve(config: ReplicaConfig, port: int) -> None:
         max_batch_size=deployment.max_batch_size,
         batch_wait_ms=deployment.batch_wait_ms,
         max_queue=deployment.max_queue,
-        encoders=_encoders(processor, deployment.device),
+        encoders=_encoders(processor, deployment),
     )
     model: Model = (
         PipelinedModel(step_threads(config.pipeline), batcher) if config.pipeline else batcher
@@ -80,7 +82,7 @@ async def serve(config: ReplicaConfig, port: int) -> None:
     api.add_page(STATUS_PATH, status)
     api.add_page("/metrics", lambda: timings.page(runtime.device_memory()), PROMETHEUS_TYPE)
     server = await loop.create_server(
-        lambda: ServerConnection(api), "127.0.0.1", port, backlog=4096
+        lambda: ServerConnection(api), config.job.listens_on, port, backlog=4096
     )
     await server.serve_forever()
 

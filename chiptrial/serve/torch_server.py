@@ -23,7 +23,8 @@ from chiptrial.ml_tasks.text_generation.decoding import (
     log_probabilities,
 )
 from chiptrial.ml_tasks.text_generation.prompting import Prompting, load_tokenizer, prompt_ids
-from chiptrial.serve.openai_http import LoopbackServer, OpenAiHandler
+from chiptrial.serve.config import STATUS_PATH, ReplicaStatus
+from chiptrial.serve.openai_http import OpenAiHandler, OpenAiServer
 from chiptrial.spec.base import Count, Spec
 from chiptrial.spec.builds import Readback
 from chiptrial.targets.base import ModelJob
@@ -139,12 +140,13 @@ class CompletionService:
 
 class CompletionHandler(OpenAiHandler):
     service: ClassVar[CompletionService]
+    status = ""
 
     def do_GET(self) -> None:
         engine = self.service.engine
         counts = {"waiting": engine.waiting.qsize(), "running": len(engine.running)}
         metrics = "".join(f"chiptrial_requests_{name} {n}\n" for name, n in counts.items())
-        page = {"/health": "", "/metrics": metrics}.get(self.path)
+        page = {"/health": "", "/metrics": metrics, STATUS_PATH: self.status}.get(self.path)
         self.answer(404 if page is None else 200, (page or "").encode(), "text/plain")
 
     def do_POST(self) -> None:
@@ -222,11 +224,13 @@ def serve(job: ModelJob, port: int) -> None:
     gc.freeze()
     print(f"\n{READBACK_LINE}{_readback(model).model_dump_json()}", flush=True)
     context_tokens = Prompting.read(job.prepared).context_tokens
+    status = ReplicaStatus.of_this_process(job, _readback(model), memory_bytes=None)
+    CompletionHandler.status = status.model_dump_json()
     CompletionHandler.service = CompletionService(
         engine, tokenizer, end_tokens(model, tokenizer), context_tokens
     )
     threading.Thread(
-        target=LoopbackServer(port, CompletionHandler).serve_forever, daemon=True
+        target=OpenAiServer(port, CompletionHandler, job.listens_on).serve_forever, daemon=True
     ).start()
     most_bytes = 0
 

@@ -53,6 +53,21 @@ class Build(Spec):
     default_batch_size: int | None = None  # of a server that batches for itself, on this device
 
 
+class Environment(Spec):
+    """The interpreter that compiled and served."""
+
+    is_made: bool  # by chiptrial, from a recipe. Only then is every package listed
+    python: str
+    packages: dict[str, str]
+
+
+class ServedFiles(Spec):
+    """All that a replica read, by its place in a deployment's folder."""
+
+    model: str  # the place of the exported model
+    sha256: dict[str, str]
+
+
 class Readback(Spec):
     """What the loaded runtime says that it is, as opposed to what was asked for."""
 

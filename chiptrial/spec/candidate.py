@@ -32,6 +32,18 @@ class OwnModel(Spec):
         return f"{self.id} at {self.revision}" if self.revision else self.id
 
 
+Requirement = Annotated[str, Field(pattern=r"^\S[^\n\r]*$")]  # a line of a requirements file
+
+
+class EnvironmentChanges(Spec):
+    """To the recipe from which chiptrial makes a candidate's environment."""
+
+    add: list[Requirement] = []  # beside the target's own packages, or in place of one
+    replace: list[Requirement] = []  # all of the target's own, and the core's pins with them
+    core: list[Requirement] = []  # for the measuring core too, as a scorer's or a plug-in
+    python_version: Annotated[str, Field(pattern=r"^3\.(1[1-9]|[2-9]\d)(\.\d+)?$")] | None = None
+
+
 class Deployment(Spec):
     """The part of a candidate that can change a measurement."""
 
@@ -87,7 +99,12 @@ class Candidate(Deployment):
     offers: Annotated[list[Name], Field(min_length=1)]
     effort: Effort = Effort()
     ratings: Ratings = Ratings()
-    placement: Placement | None = None  # on a Ray cluster
+    placement: Placement | None = None  # on an SSH host or a Ray cluster
+    environment: EnvironmentChanges | None = None  # stated, it is made on this host too
+
+    @property
+    def ssh_host(self) -> str | None:
+        return self.placement.ssh if self.placement else None
 
     def deployment(self) -> Deployment:
         return Deployment(**self.model_dump(include=set(Deployment.model_fields)))

@@ -104,15 +104,22 @@ def judge_limits(
             yield _without_bounds(result, observed, by_point_estimates, is_most=key == "max")
 
 
-def is_worse(
-    sample: Scores, before: Scores, theirs: Scores, gate: QualityGate, confidence: float
-) -> bool:
-    """Whether the same rows scored worse the second time, by an exact sign test."""
+def moved_rows(
+    sample: Scores, before: Scores, theirs: Scores, gate: QualityGate
+) -> tuple[int, int]:
+    """How many of the same rows scored lower the second time, and how many higher."""
     second, first = (
         (each.value == theirs.value).astype(float) if gate.metric == "agreement" else each.value
         for each in (sample, before)
     )
-    fell, rose = int((second < first).sum()), int((second > first).sum())
+    return int((second < first).sum()), int((second > first).sum())
+
+
+def is_worse(
+    sample: Scores, before: Scores, theirs: Scores, gate: QualityGate, confidence: float
+) -> bool:
+    """Whether the same rows scored worse the second time, by an exact sign test."""
+    fell, rose = moved_rows(sample, before, theirs, gate)
     has_floor = gate.min is not None or gate.min_of_reference is not None
     worse = [*[fell] * has_floor, *[rose] * (gate.max is not None)]
     return any(n and share_bounds(n, fell + rose, confidence)[0] > 0.5 for n in worse)

@@ -30,6 +30,13 @@ class Probe(Spec):
     replicas_per_device: int | None = None  # that fill a device, where its design settles that
 
 
+class Stack(Spec):
+    """What a target needs beyond the measuring core: the recipe of its environment."""
+
+    packages: list[str] = []  # as pip takes them
+    is_apart: bool = False  # their pins conflict with the core's, so they are all that it gets
+
+
 class ModelJob(Spec):
     """A deployment, and the exported model that it starts from."""
 
@@ -39,6 +46,7 @@ class ModelJob(Spec):
     calibration: Path | None = None  # a JSON list of texts, none of them an evaluation row
     files: dict[str, Path] = {}  # where each of the target's `file_settings` points
     task: str | None = None  # one name may stand for a different target in each
+    listens_on: str = "127.0.0.1"  # another address only once it is deployed
 
     @property
     def signature(self) -> Signature:
@@ -81,6 +89,7 @@ class BaseTarget(ABC):
     file_settings: ClassVar[Sequence[str]] = ()  # those that name a file, whose content counts
     serving_settings: ClassVar[Sequence[str]] = ()  # numbers that a search may vary, uncompiled
     compiles_only: ClassVar[bool] = False  # chiptrial cannot run its builds on any host
+    builds_whole_model: ClassVar[bool] = False  # so a replica never reads `job.model`
     brings_own_model: ClassVar[bool] = False  # so the workload's config says nothing of its size
     # By device, one that it compiles for when none is attached. `chiptrial doctor` probes with it.
     example_accelerators: ClassVar[Mapping[str, str]] = {}
@@ -92,6 +101,9 @@ class BaseTarget(ABC):
     @abstractmethod
     def compile(self, job: ModelJob, out: Path) -> Build:
         """Write the build into `out`. Raise RejectedError if the compiler refuses."""
+
+    def stack(self, deployment: Deployment) -> Stack:
+        return Stack()
 
     def device_env(self, deployment: Deployment, devices: Sequence[int]) -> dict[str, str]:
         """The variables that confine a replica to these of the probe's devices."""

@@ -49,7 +49,7 @@ class Label(Spec):
     gates: GatesVersion  # in force when it was measured
     inputs_sha256: dict[str, str] = {}  # of the files that the workload named there
     members_sha256: dict[str, str] | None = None  # the first bundles list none
-    node: list[str] = []  # the Ray node that measured it: its id and its host
+    node: list[str] = []  # the host that measured it: for Ray, its node's id too
     steps: int = 0  # how many it had taken, if its trial there is unfinished
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from chiptrial.errors import CandidateError, RejectedError
 from chiptrial.execution import worker
-from chiptrial.spec.base import Setting, Spec
-from chiptrial.spec.builds import Build
+from chiptrial.execution.environments import this_environment
+from chiptrial.spec.base import Setting, Spec, digest
+from chiptrial.spec.builds import Build, Environment
 from chiptrial.spec.candidate import Deployment
 from chiptrial.targets.base import BaseTarget, ModelJob, Probe, unavailable
 from chiptrial.targets.registry import find_target
@@ -21,8 +22,21 @@ class ProbeJob(Deployment):
     work: str | None = None
 
 
-def probe(job: ProbeJob, out: Path) -> Probe:
+class Probed(Probe):
+    environment: Environment | None = None
+
+
+def probe(job: ProbeJob, out: Path) -> Probed:
     target = find_target(job.target, job.work)
+    found = _probe(target, job)
+    environment = this_environment(target.stack(job)) if found.can_compile else None
+    if environment and environment.is_made and job.python:  # a recipe's every package counts
+        made = {"environment": digest(environment)[:12]}
+        found = found.model_copy(update={"versions": found.versions | made})
+    return Probed(**dict(found), environment=environment)
+
+
+def _probe(target: BaseTarget, job: ProbeJob) -> Probe:
     if job.device not in target.precisions:
         devices = ", ".join(target.precisions)
         return unavailable(f"The {job.target} target has no device {job.device}. Use {devices}.")

@@ -10,8 +10,9 @@ from typing import Any
 
 from chiptrial.errors import CandidateError, RejectedError
 from chiptrial.execution.cache import source_sha256
+from chiptrial.execution.environments import Recipe, target_recipe
 from chiptrial.execution.steps import Step, StepRunner
-from chiptrial.spec.builds import Build
+from chiptrial.spec.builds import Build, Environment
 from chiptrial.spec.candidate import Deployment
 from chiptrial.spec.evidence.schema import Stop
 from chiptrial.spec.stages import Stage, is_reached
@@ -27,7 +28,10 @@ from chiptrial.trial.screen import (
     CandidateQuestion,
     ScreenJob,
     describe_target,
+    find_environment,
     find_interpreter,
+    find_stack,
+    make_environment,
     screen,
 )
 
@@ -51,6 +55,7 @@ class CandidateTrial:
         self.model, self.runner = model, runner
         self.offers = context.offers_of(self.candidate)
         self.steps: KindTrial | None = None  # known once it is screened
+        self.environment: Environment | None = None  # likewise
         self.stage: Stage = "screen"  # the last that it worked on
         self.start = 0  # the fresh start that it is in
         self.stop: Stop | None = None
@@ -79,9 +84,9 @@ class CandidateTrial:
     def reaches(self, stage: Stage) -> bool:
         return self.stop is None and is_reached(stage, self._until)
 
-    def screen(self) -> None:
+    def screen(self, may_install: bool = True) -> None:
         with self._working_on("screen"):
-            probe, sizes = self._probe(), self.context.parallel_sizes(self.candidate)
+            probe, sizes = self._probe(may_install), self.context.parallel_sizes(self.candidate)
             if sizes:  # the widest has the most memory, so the other settings are chosen there
                 widest = max((n for n in sizes if n <= len(probe.devices)), default=sizes[0])
                 self._stated = self._stated.model_copy(update={"devices_per_replica": widest})
@@ -249,15 +254,32 @@ class CandidateTrial:
         work, folder = self.context.workload.work, self.context.folder
         return CandidateQuestion(deployment=self._stated, work=work, folder=folder)
 
-    def _probe(self) -> Probe:
+    def _probe(self, may_install: bool) -> Probe:
         """In the candidate's interpreter. Where that is missing, it can still be screened."""
         workload, ask = self.context.workload, self.runner.executor.ask
+        python = None
         if self._stated.python:
             if (python := ask(find_interpreter, self._question()).path) is None:
                 return unavailable(f"Its interpreter {self.candidate.python} is not on this host.")
+        elif (recipe := self._recipe()) and not (python := ask(find_environment, recipe).path):
+            if not may_install:
+                return unavailable("Its environment is not made yet, which a run will do.")
+            self.runner.listener.started("screen", self.name, "making its environment")
+            python = ask(make_environment, recipe, workload.timeouts.compile_s).path
+        if python:
             self._stated = self._stated.model_copy(update={"python": python})
         asked = building.ProbeJob(**dict(self._stated), work=workload.work)
-        return ask(building.probe, asked, workload.timeouts.start_s, self._stated.python)
+        found = ask(building.probe, asked, workload.timeouts.start_s, python)
+        self.environment = found.environment
+        return Probe(**found.model_dump(exclude={"environment"}))
+
+    def _recipe(self) -> Recipe | None:
+        """Of the target's own environment, if it is to have one on this host."""
+        executor, changes = self.runner.executor, self.candidate.environment
+        is_wanted = changes is not None or executor.has_only_the_core
+        if not is_wanted or self.context.rejection_of(self.candidate):
+            return None
+        return target_recipe(executor.ask(find_stack, self._question()), changes)
 
     def _elsewhere(self, missing: str) -> str:
         command = (

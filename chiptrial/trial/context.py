@@ -36,6 +36,7 @@ class TrialContext:
     source: ModelSource
     cap: SpendCap | None = None
     shared: "TrialContext | None" = None  # the workload's, if this is of a candidate's own model
+    held_peak_rps: float | None = None  # an audit's, in place of what the capacity would give
 
     def of(self, candidate: str) -> "TrialContext":
         """This one, unless the candidate has a model of its own, which is then pinned."""

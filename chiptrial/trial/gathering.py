@@ -22,6 +22,7 @@ from chiptrial.spec.workload.generation import GenerationEvidence
 from chiptrial.trial.candidate import CandidateTrial
 from chiptrial.trial.jobs import Measured
 from chiptrial.trial.quality import ReferenceScored
+from chiptrial.trial.served import served_files
 
 
 def write_evidence(trial: CandidateTrial, evidence: Path) -> None:
@@ -53,7 +54,9 @@ def _about(trial: CandidateTrial) -> CandidateEvidence:
         conditions=trial.context.conditions,
         host=trial.runner.executor.host,
         host_readings=_host_readings(trial),
+        environment=trial.environment,
         build=_build(trial),
+        served=served_files(trial),
         readback=measured[0].readback if measured else None,
         stop=trial.stop,
         startup_s=statistics.median(startups_s) if startups_s else None,

@@ -17,15 +17,13 @@ from chiptrial.ml_tasks import find_task
 from chiptrial.ml_tasks.base import EvalSet, Model
 from chiptrial.ml_tasks.text_generation.prompting import MARK_BITS, load_tokenizer
 from chiptrial.ml_tasks.text_generation.scoring import tokenised
-from chiptrial.serve.config import UNREPORTED
+from chiptrial.serve.config import check_readback
 from chiptrial.serve.dependencies import through_pipeline
 from chiptrial.serve.http import MAX_REQUEST_BYTES
 from chiptrial.serve.kserve_replicas import KServeReplica
 from chiptrial.serve.openai_replica import Completion, OpenAiReplica
 from chiptrial.serve.replicas import Replica, running
 from chiptrial.spec.base import Spec
-from chiptrial.spec.builds import Readback
-from chiptrial.spec.candidate import Deployment
 from chiptrial.spec.evidence.scores import Scores, reference_file, scores_file
 from chiptrial.spec.workload.generation import LongestContext
 from chiptrial.spec.workload.pipeline import PipelineJob
@@ -144,21 +142,6 @@ def answers_in_parts(
             raise
     halves = texts[: len(texts) // 2], texts[len(texts) // 2 :]
     return np.concatenate([answers_in_parts(replica, half, output, timeout_s) for half in halves])
-
-
-def check_readback(readback: Readback, deployment: Deployment) -> None:
-    if readback.device == UNREPORTED:
-        return
-    if readback.device != deployment.device:
-        raise CandidateError(
-            f"The runtime chose {readback.device} instead of {deployment.device}, "
-            "so nothing was measured in that device's name."
-        )
-    if readback.precision != deployment.precision:
-        raise CandidateError(
-            f"The runtime computes in {readback.precision} on this device, not in "
-            f"{deployment.precision}. Choose a precision that it has, or another host."
-        )
 
 
 Row = TypeVar("Row")

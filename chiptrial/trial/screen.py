@@ -8,12 +8,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from chiptrial.errors import CandidateError, RejectedError
+from chiptrial.execution.environments import Recipe, made_before, make
 from chiptrial.models.exported import ModelFormat
 from chiptrial.spec.accelerator_names import same_accelerator
 from chiptrial.spec.base import Spec
 from chiptrial.spec.candidate import Deployment
 from chiptrial.spec.prices.schema import Offer
-from chiptrial.targets.base import Probe, Serving
+from chiptrial.targets.base import Probe, Serving, Stack
 from chiptrial.targets.buckets import BucketSettings
 from chiptrial.targets.registry import find_target
 from chiptrial.targets.screening.candidate import screen_candidate
@@ -64,6 +65,7 @@ class TargetTraits(Spec):
     serving: Serving
     needs_weights: bool
     compiles_only: bool
+    builds_whole_model: bool = False
     takes_buckets: bool
     file_settings: list[str]
     serving_settings: dict[str, float]  # each at the candidate's value
@@ -76,6 +78,19 @@ def find_interpreter(job: CandidateQuestion, out: Path) -> FoundInterpreter:
     # Not resolved: a virtual environment's python is a link that must be called as such.
     path = job.folder / os.path.expanduser(stated) if "/" in stated else stated  # noqa: PTH111
     return FoundInterpreter(path=shutil.which(str(path)))
+
+
+def find_stack(job: CandidateQuestion, out: Path) -> Stack:
+    target = find_target(job.deployment.target, job.work)
+    return target.stack(job.deployment) if job.deployment.device in target.precisions else Stack()
+
+
+def find_environment(job: Recipe, out: Path) -> FoundInterpreter:
+    return FoundInterpreter(path=made_before(job))
+
+
+def make_environment(job: Recipe, out: Path) -> FoundInterpreter:
+    return FoundInterpreter(path=make(job))
 
 
 def describe_target(job: CandidateQuestion, out: Path) -> TargetTraits:
@@ -91,6 +106,7 @@ def describe_target(job: CandidateQuestion, out: Path) -> TargetTraits:
         serving=target.serving(deployment),
         needs_weights=target.needs_weights(deployment),
         compiles_only=target.compiles_only,
+        builds_whole_model=target.builds_whole_model,
         takes_buckets=isinstance(settings, BucketSettings),
         file_settings=list(target.file_settings),
         serving_settings={key: getattr(settings, key) or 0 for key in target.serving_settings},

@@ -15,6 +15,7 @@ from chiptrial.spec.workload.schema import Workload
 from chiptrial.trial.screen import NODE_FIELDS
 
 _KINDS: dict[str, ChangeKind] = {"model": "model", "dataset": "dataset", "demand": "demand"}
+_OF_THE_NODE = {*NODE_FIELDS, "instance", "cloud"}  # which is the machine that is rented
 _SHOWN_CHARACTERS = 60
 _CHANGES_SHOWN = 5
 
@@ -100,7 +101,7 @@ def _all(before: Snapshot, after: Snapshot) -> Iterator[tuple[Change, bool]]:
         kind = "dataset" if "dataset" in place else _KINDS.get(place[0], "workload")
         yield _change(kind, place, old, new), _is_decision_only(place, before, after)
     for place, old, new in differences((), before.priced, after.priced):
-        is_node = place[0] == "offers" and (len(place) == 2 or place[2] in NODE_FIELDS)
+        is_node = place[0] == "offers" and (len(place) == 2 or place[2] in _OF_THE_NODE)
         yield _change("price", place, old, new), not is_node
     days = after.workload.review.after_days
     if (age_days := (after.today - before.today).days) >= days:

@@ -47,6 +47,7 @@ class Finding:
     notes: list[str] = field(default_factory=list)
     needs_a_trial: bool = True
     was_on_ray: bool = False
+    was_rented: bool = False
     race: bool = False
     only: list[str] = field(default_factory=list)
     run_cause: RunCause = field(default_factory=lambda: RunCause(attempt=1))
@@ -82,6 +83,7 @@ def check_workload(
             finding.only = chosen_before(stored, inputs.spec.workload)
             finding.race = stored.record.context.was_raced
             finding.was_on_ray = bool(stored.record.sources and stored.record.sources.on_ray)
+            finding.was_rented = bool(stored.record.sources and stored.record.sources.rented)
             _compare(finding, inputs, stored, project)
     return finding
 

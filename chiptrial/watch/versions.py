@@ -10,9 +10,10 @@ from pathlib import Path
 
 from chiptrial.errors import CandidateError, InputError, RejectedError
 from chiptrial.execution import worker
+from chiptrial.execution.environments import made_before, target_recipe
 from chiptrial.ml_tasks import find_task
 from chiptrial.models.source import REGISTRY_PREFIX, resolve
-from chiptrial.spec.candidate import Deployment
+from chiptrial.spec.candidate import Candidate
 from chiptrial.spec.record.schema import ModelInfo
 from chiptrial.spec.workload.reading import TrialSpec
 from chiptrial.spec.workload.schema import ModelRef
@@ -26,7 +27,7 @@ from chiptrial.tracking.registered_models import (
 )
 from chiptrial.trial import building
 from chiptrial.trial.candidate import CandidateTrial
-from chiptrial.trial.screen import CandidateQuestion, find_interpreter
+from chiptrial.trial.screen import CandidateQuestion, find_interpreter, find_stack
 
 log = logging.getLogger(__name__)
 
@@ -79,12 +80,12 @@ def registered_as(project: Path, model: ModelInfo, when: datetime.datetime) -> s
     )
 
 
-def versions_used(trials: Sequence[CandidateTrial], on_ray: bool) -> Versions:
+def versions_used(trials: Sequence[CandidateTrial]) -> Versions:
     """Of the candidates that were tried on this host. One that lacks its runtime has none."""
     return {
         trial.name: _exporters() | trial.steps.probe.versions if trial.steps else {}
         for trial in trials
-        if trial.steps or not (on_ray or trial.stop is None or trial.stop.rejected)
+        if trial.steps or not (trial.stop is None or trial.stop.rejected)
     }
 
 
@@ -92,7 +93,7 @@ def versions_now(spec: TrialSpec, names: Collection[str]) -> Versions:
     """Asks each target as a run would, in the candidate's own interpreter. No model is loaded."""
     stated = {each.name: each for each in spec.workload.candidates if each.name in names}
     with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
-        found = pool.map(lambda name: _probe(spec, name, stated[name].deployment()), stated)
+        found = pool.map(lambda name: _probe(spec, stated[name]), stated)
         return {name: each for name, each in zip(stated, found, strict=True) if each is not None}
 
 
@@ -101,7 +102,8 @@ def _exporters() -> dict[str, str]:
     return installed_versions(*_EXPORTERS)
 
 
-def _probe(spec: TrialSpec, name: str, deployment: Deployment) -> dict[str, str] | None:
+def _probe(spec: TrialSpec, candidate: Candidate) -> dict[str, str] | None:
+    name, deployment, changes = candidate.name, candidate.deployment(), candidate.environment
     work, folder = spec.workload.work, spec.file.path.absolute().parent
     question = CandidateQuestion(deployment=deployment, work=work, folder=folder)
     python = deployment.python and worker.ask(find_interpreter, question).path
@@ -109,7 +111,10 @@ def _probe(spec: TrialSpec, name: str, deployment: Deployment) -> dict[str, str]
         return {}
     try:
         target = find_target(deployment.target, work)
+        recipe = changes and not python and target_recipe(worker.ask(find_stack, question), changes)
     except CandidateError:  # it is not installed, which is the answer
+        return {}
+    if recipe and not (python := made_before(recipe)):
         return {}
     deployment = deployment.model_copy(update={"python": python})
     job = building.ProbeJob(**dict(deployment), work=work)

@@ -7,18 +7,16 @@ import sqlite3
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
 import pytest
 
 from chiptrial.verification import differences
-from support.projects import by_name, edit, write_project
+from support.projects import by_name, edit
 from support.races import known_devices, set_rent
 from support.ray_cluster import LocalCluster
-from support.word_model import CLASSES, word_model
+from support.remote_projects import ON_ANY, has_load_runs, redone, word_project
 
 pytestmark = pytest.mark.extra("ray")
 
-ON_ANY = {"target": "onnxruntime", "offers": ["rented"]}
 CANDIDATES = [
     ON_ANY | {"name": "left", "placement": {"labels": {"pool": "left"}}},
     ON_ANY | {"name": "right", "max_batch_size": 2, "placement": {"resources": {"special": 1}}},
@@ -33,26 +31,10 @@ SPECIAL = {
 }
 
 
-def write_model(folder):
-    """The word model, which needs no export, and a weighted product that shows its precision."""
-    import onnx
-
-    folder.mkdir()
-    model = onnx.load(path := word_model(folder) / "model.onnx")
-    model.graph.node[-1].output[0] = "scored"
-    model.graph.node.append(onnx.helper.make_node("MatMul", ["scored", "mix"], ["logits"]))
-    mix = np.array([[1, 0.1], [0.2, 1]], np.float32)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(mix, "mix"))
-    onnx.save(model, path)
-
-
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    folder = write_project(tmp_path_factory.mktemp("project"), candidates=CANDIDATES)
+    folder = word_project(tmp_path_factory.mktemp("project"), CANDIDATES, cluster={"wait_s": 2})
     edit(folder / "prices.yaml", lambda prices: prices["offers"].append(L4))
-    keys = {"cluster": {"wait_s": 2}, "model": {"id": "model/model.onnx", "classes": CLASSES}}
-    edit(folder / "workload.yaml", lambda workload: workload.update(keys))
-    write_model(folder / "model")
     return folder
 
 
@@ -97,16 +79,6 @@ def second(project, cluster, first):
     cluster.start("right", **SPECIAL)
     restarting = once("right: capacity search, on Ray", restart)
     return cluster.run(project, "--profile", "smoke", on_line=restarting)
-
-
-def has_load_runs(record, candidate):
-    return any(
-        name.startswith(f"evidence/candidates/{candidate}/capacity") for name in record["files"]
-    )
-
-
-def redone(record, candidate):
-    return {s["name"] for s in record["stages"] if s["candidate"] == candidate and not s["reused"]}
 
 
 @pytest.mark.heavy

@@ -12,7 +12,8 @@ from chiptrial.spec.base import Spec
 from chiptrial.spec.builds import Readback
 from chiptrial.tasks import elsewhere
 from chiptrial.tasks.evaluation import Evaluation, RunRequest
-from chiptrial.tasks.hosts import RemoteTrial, shipment_of
+from chiptrial.tasks.hosts import shipment_of
+from chiptrial.tasks.remote_trial import Errand, RayTrial
 from chiptrial.tracking import bundles
 from chiptrial.trial.jobs import Measured
 from chiptrial.trial.kind_trial import Round
@@ -100,9 +101,8 @@ def outcome(project, until=None, **scripts):
         Nodes(project.parent, scripts),
     )
     evaluation.pin()
-    remote = RemoteTrial(
-        evaluation, *evaluation.trials, nodes.stages, nodes, shipment_of(evaluation)
-    )
+    errand = Errand(evaluation, nodes.stages, shipment_of(evaluation))
+    remote = RayTrial(errand, *evaluation.trials, nodes)
     if (path := remote.run()) is None:
         return None, remote.stop.reason
     about = bundles.read_bundle(path)[1].about

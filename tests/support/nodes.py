@@ -5,7 +5,7 @@ import os
 import pickle
 from unittest import mock
 
-from chiptrial.execution import node
+from chiptrial.execution import environments
 from chiptrial.execution.remote import RemoteExecutor
 
 
@@ -23,5 +23,5 @@ class NodeInProcess(RemoteExecutor):
 
     def call(self, function, *args):
         args = [each if callable(each) else pickle.loads(pickle.dumps(each)) for each in args]
-        with mock.patch.dict(os.environ, {node.FOLDER_VARIABLE: str(self.disk)}):
+        with mock.patch.dict(os.environ, {environments.FOLDER_VARIABLE: str(self.disk)}):
             return pickle.loads(pickle.dumps(function(*args)))

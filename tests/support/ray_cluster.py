@@ -21,7 +21,7 @@ fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 0x41))
 subprocess.run(["mount", "-t", "tmpfs", "none", sys.argv[1]], check=True)
 os.execvp(sys.argv[2], sys.argv[2:])
 """
-_SWITCHES = {
+SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # else it finds its address by a route to 8.8.8.8
     "RAY_AUTH_MODE": "disabled",
@@ -55,7 +55,7 @@ class LocalCluster(contextlib.ExitStack):
         sockets = self.enter_context(  # their paths must be short
             tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True)
         )
-        self.env = _SWITCHES | {"HOME": str(folder / "home"), "RAY_TMPDIR": sockets}
+        self.env = SWITCHES | {"HOME": str(folder / "home"), "RAY_TMPDIR": sockets}
         isolation = _isolation(hidden)
         self._nodes = self.enter_context(
             subprocess.Popen(

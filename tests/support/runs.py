@@ -1,10 +1,12 @@
 """A run of the real command, to which something happens on the way."""
 
 import contextlib
+import json
 import signal
 import sqlite3
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -21,6 +23,7 @@ class Run:
                 [*prefix, *command, *flags],
                 cwd=project,
                 env=env,
+                stdin=subprocess.PIPE,
                 stdout=out,
                 stderr=subprocess.PIPE,
                 text=True,
@@ -93,3 +96,17 @@ def namespace(*flags):
         if subprocess.run([*command, "true"], capture_output=True).returncode == 0:
             return command
     return pytest.skip(f"`{' '.join(command)}` is not allowed here")
+
+
+def until(condition, seconds=120, every_s=0.1):
+    """What it gives, once that is true."""
+    deadline_s = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline_s
+        time.sleep(every_s)
+    return found
+
+
+def record_of(run):
+    assert run.end() in (0, 3), "\n".join(run.progress)
+    return json.loads(run.stdout) | {"progress": run.progress}

@@ -14,6 +14,7 @@ from chiptrial.stats.scores import (
     judge_length,
     judge_limits,
     judge_scores,
+    moved_rows,
     summarise_scores,
 )
 
@@ -37,6 +38,19 @@ class Quality:
     def gates(self) -> list[GateResult]:
         applied = (g for g in self.stated.quality_gates if self._is_like or g.suits_other_models)
         return [result for gate in applied for result in self._judged(gate)]
+
+    def changes_since(self, earlier: "Quality") -> dict[str, tuple[int, int, bool]]:
+        """Where a row is right or wrong: how many fell, how many rose, and whether it is worse."""
+        found = {}
+        for result in (each for each in self.results() if each.correct is not None):
+            stated = (each for each in self.stated.quality_gates if each.name == result.name)
+            gate = next(stated, None) or QualityGate(metric=result.metric, min_of_reference=1)
+            table = self._table_of(gate)
+            (now, theirs), (before, _) = (q._pair(table, gate.metric) for q in (self, earlier))
+            if now and before and len(now.value) == len(before.value):
+                pair = now, before, theirs or before, gate
+                found[result.name] = *moved_rows(*pair), is_worse(*pair, self.judge.slo.confidence)
+        return found
 
     @property
     def _is_like(self) -> bool:

@@ -16,6 +16,7 @@ from chiptrial.inputs.prices.rates import (
     accelerator_name,
 )
 from chiptrial.inputs.tables import Row, TableReader, column_key
+from chiptrial.spec.prices.clouds import cloud_of
 
 COLUMNS = ("InstanceType", "AcceleratorName", "AcceleratorCount", "vCPUs", "Price", "Region")
 _READ = (*COLUMNS, "MemoryGiB", "GpuInfo", "SpotPrice", "AvailabilityZone")
@@ -71,20 +72,6 @@ def _hides_an_accelerator(node: Node) -> bool:
     return node.provider == "aws" and aws.is_accelerated(node.instance)
 
 
-def _provider(row: Row) -> str:
-    """The file does not name its cloud, but each cloud names its instances in its own way."""
-    instance, region = row.word("InstanceType"), row.word("Region")
-    if instance.startswith("standard_"):
-        return "azure"
-    if re.match(r"[cg]pu_\d+x_", instance):
-        return "lambda"
-    if re.fullmatch(r"[a-z]+-[a-z]+\d+", region) and re.match(r"[a-z]\d[a-z]?-|ct\d|$", instance):
-        return "gcp"
-    if re.fullmatch(r"[a-z\d-]+\.[a-z\d-]+", instance) and re.match(r"[a-z]{2}-.+-\d", region):
-        return "aws"
-    return ""
-
-
 def _node(row: Row, provider: str) -> Node:
     instance, listed = row.text("InstanceType"), row.text("AcceleratorName")
     if listed and provider != "gcp":
@@ -116,7 +103,9 @@ class _Catalog:
         self._doubted: dict[str, set[str]] = {}  # regions, by accelerator
 
     def add_row(self, row: Row) -> None:
-        provider = _provider(row)
+        provider = (
+            cloud_of(row.word("InstanceType"), row.word("Region")) or ""
+        )  # the file does not say
         instance = None if provider == "gcp" else row.required("InstanceType")
         if provider == "gcp" and (gpu := row.text("AcceleratorName")):
             each = (row.number("Price") or 0) / (row.number("AcceleratorCount") or 1)

@@ -117,6 +117,8 @@ class OnlineTrial(TunedTrial):
     def _peak_rps(self, deployment: Deployment, start: int) -> float:
         """For the runs that this start takes: at least what a fleet would give one replica."""
         profile = self.context.profile
+        if held_rps := self.context.held_peak_rps:
+            return held_rps if start < profile.starts else 0
         searches = [self._capacity_search(deployment, each) for each in range(profile.starts)]
         if not all(map(self.runner.peek, searches[: start + 1])):  # only a forecast asks so early
             rough_rps = self._utilization * self.rough_capacity_rps

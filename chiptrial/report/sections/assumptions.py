@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from chiptrial.report.blocks import Axis, Bar, Cell, Section, Table, cells
 from chiptrial.report.names import input_name, item_name
 from chiptrial.report.source import ReportSource
-from chiptrial.report.text import commas, number, percent
+from chiptrial.report.text import amount, commas, counted, number, percent
+from chiptrial.spec.record.rentals import Rental, TrialCost
 from chiptrial.spec.record.schema import Flip, Option, Record
 
 _CHANGE = Axis("", [-1, 1])
@@ -110,6 +111,39 @@ def _notes(record: Record) -> Iterator[str]:
         for note in option.notes:
             noted[note].append(str(option.id))
     return (f"{commas(options)}: {note}" for note, options in noted.items())
+
+
+def trial_cost_line(cost: TrialCost, currency: str) -> str:
+    parts = [counted(len(cost.rentals), "rented machine")] if cost.rentals else []
+    parts += [f"{amount(cost.api_spend)} for hosted APIs"] if cost.api_spend else []
+    return (
+        f"The trial itself cost about {amount(cost.total)} {currency}, with {' and '.join(parts)}. "
+        "That is an estimate at list prices, without data transfer."
+    )
+
+
+def trial_cost(source: ReportSource) -> Section:
+    cost, title = source.record.trial_cost, "What the trial cost"
+    if not (cost and (cost.rentals or cost.api_spend)):
+        return Section(title, "")
+    head = cells("Candidate", "Machine", "Rented", "Minutes", "An hour", "Cost")
+    table = Table(head, [_rental(each) for each in cost.rentals], numeric=(3, 4, 5))
+    lead = trial_cost_line(cost, source.record.currency)
+    return Section(title, "", tables=[table], notes=[lead])
+
+
+def _rental(rental: Rental) -> list[Cell]:
+    minutes = ((rental.ended_at or rental.deadline) - rental.started_at).total_seconds() / 60
+    doubt = "" if rental.ended_at else "at most: it was not seen to end"
+    place = commas([rental.cloud, rental.region, "spot, priced on demand" * rental.is_spot])
+    return cells(
+        rental.candidate,
+        Cell(rental.instance, place),
+        Cell(f"{rental.started_at:%Y-%m-%d %H:%M %Z}", "" if rental.was_up else "it never came up"),
+        number(minutes, 2),
+        amount(rental.hourly),
+        Cell(f"{amount(rental.cost)} {rental.currency}", doubt),
+    )
 
 
 def reproduction(source: ReportSource) -> Section:

@@ -33,6 +33,7 @@ def disclosures(source: ReportSource) -> Section:
         "Versions": lambda result: _as_stated(result.build.versions if result.build else {}),
         "Compiler facts": _facts,
         "Host": _host,
+        "Environments that chiptrial made": _made_environment,
     }
     tables = [
         table
@@ -131,6 +132,12 @@ def _host(result: CandidateResult) -> Rows:
         **{name: Cell(text) for name, text in host.details.items()},
         "Host id": Cell(host.id),
     }
+
+
+def _made_environment(result: CandidateResult) -> Rows:
+    if not (result.environment and result.environment.is_made):
+        return {}
+    return _as_stated({"Python": result.environment.python, **result.environment.packages})
 
 
 def _processor(processor: Processor | None) -> Rows:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from chiptrial.spec.base import Name, Spec
-from chiptrial.spec.builds import Build, Host, Readback
+from chiptrial.spec.builds import Build, Environment, Host, Readback, ServedFiles
 from chiptrial.spec.candidate import Deployment
 from chiptrial.spec.evidence.choice import SettingsChoice
 from chiptrial.spec.evidence.episodes import Episode
@@ -157,7 +157,9 @@ class CandidateEvidence(Spec):
     conditions: Conditions
     host: Host
     host_readings: list[StepReadings] = []  # of each timed step; not recorded in method 1
+    environment: Environment | None = None
     build: Build | None = None
+    served: ServedFiles | None = None
     readback: Readback | None = None
     stop: Stop | None = None
     startup_s: float | None = None

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from chiptrial.spec.base import Count, Name, NonNegative, Positive, Share, Spec, Text
+from chiptrial.spec.prices.clouds import CloudName
 
 Currency = Annotated[str, StringConstraints(min_length=1, strip_whitespace=True, to_upper=True)]
 Sensitivity = Literal["public", "internal", "confidential", "restricted"]
@@ -113,6 +114,7 @@ class Offer(Spec):
     source: Text
     region: Text
     instance: Text | None = None  # the vendor's name for the type
+    cloud: CloudName | None = None  # for --rent; by default, told from instance and region
     currency: Currency | None = None  # the file's when omitted
     as_of: datetime.date | None = None  # the file's when omitted
     as_of_guessed: bool = False  # as_of is only when its list was saved: the price may be far older
@@ -173,3 +175,9 @@ class Prices(Spec):
         if offer.currency is None or offer.currency == self.currency:
             return 1.0
         return self.exchange_rates.get(offer.currency)
+
+    def node_hourly(self, offer: Offer) -> float:
+        """What a whole node of a rented offer costs on demand, in the file's currency."""
+        assert offer.rent
+        units = offer.devices if offer.priced_per == "device" else 1
+        return offer.rent.hourly * units * (self.exchange_rate(offer) or 1)

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from chiptrial.spec.base import Spec
-from chiptrial.spec.builds import Build, Host, Readback
+from chiptrial.spec.builds import Build, Environment, Host, Readback
 from chiptrial.spec.candidate import Deployment
 from chiptrial.spec.evidence.choice import SettingsChoice
 from chiptrial.spec.evidence.episodes import RouteChange
@@ -302,6 +302,7 @@ class CandidateResult(Spec):
     build: Build | None = None
     readback: Readback | None = None
     host: Host | None = None
+    environment: Environment | None = None
     host_speed: HostSpeed | None = None  # null in method 1, and for a server at a URL
     startup_s: float | None = None
     memory_bytes: int | None = None  # one replica's peak: resident on a CPU, else on the device

@@ -9,6 +9,7 @@ from chiptrial.spec.base import Spec
 from chiptrial.spec.evidence.imported import ImportedResult
 from chiptrial.spec.kinds.online import Demand
 from chiptrial.spec.profiles import ProfileName
+from chiptrial.spec.record.rentals import TrialCost
 from chiptrial.spec.record.results import CandidateResult
 from chiptrial.spec.workload.costs import Basis
 from chiptrial.spec.workload.dataset import DatasetOrigin
@@ -44,6 +45,7 @@ class Sources(Spec):
     stated_demand: Demand | None = None  # the file's own, where a request log's was used instead
     unfinished: list[str] = []  # the candidates that crashed or hung
     on_ray: bool = False
+    rented: bool = False
     attempt: int = 0  # a watch's first try at a change is 1
 
 
@@ -282,6 +284,7 @@ class Record(Decision):
     reproduces: str | None = None  # the id of the record that this one measured again
     experiment: str | None = None  # the name of the DVC experiment that made it
     sources: Sources | None = None
+    trial_cost: TrialCost | None = None
     files: dict[str, str]  # the SHA-256 of every other file in the record's folder
 
     @property

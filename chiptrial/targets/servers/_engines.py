@@ -23,7 +23,7 @@ BITS = {"fp8": 8, "int8": 8, "int4": 4}
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 Speculation = Literal["ngram", "mtp", "eagle", "eagle3", "draft_model"]
 
-_OWN_CHECKPOINT, _DRAFT = "checkpoint", "draft"
+CHECKPOINT_FOLDERS = _OWN_CHECKPOINT, _DRAFT = "checkpoint", "draft"
 _NEEDS_A_DRAFT = ("eagle", "eagle3", "draft_model")
 _SPECULATION_FLAG = re.compile(r"--spec(ulative)?[-_]|-sc\b")
 

@@ -170,7 +170,8 @@ class _Endpoint(ServerTarget):
         return ServerAddress(url, settings.api_key_env, settings.api_key_header)
 
     def _placeholders(self, job: ModelJob) -> dict[str, object]:
-        return {"threads": job.deployment.threads, "checkpoint": job.model.resolve()}
+        threads = job.deployment.threads
+        return {"host": job.listens_on, "threads": threads, "checkpoint": job.model.resolve()}
 
 
 class KServeEndpoint(_Endpoint):

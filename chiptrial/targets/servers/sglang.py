@@ -13,7 +13,14 @@ from chiptrial.ml_tasks.text_generation.prompting import TEMPLATE_FILE, Bodies, 
 from chiptrial.spec.base import Count, Spec
 from chiptrial.spec.builds import Build, Readback
 from chiptrial.spec.candidate import Deployment
-from chiptrial.targets.base import ModelJob, NamedSettings, Probe, installed_versions, unavailable
+from chiptrial.targets.base import (
+    ModelJob,
+    NamedSettings,
+    Probe,
+    Stack,
+    installed_versions,
+    unavailable,
+)
 from chiptrial.targets.common import visible_gpus
 from chiptrial.targets.servers._engines import (
     BITS,
@@ -87,6 +94,10 @@ class Sglang(GenerationTarget):
         "or raise devices_per_replica"
     )
 
+    def stack(self, deployment: Deployment) -> Stack:
+        """Its ROCm build is on no public index."""
+        return Stack(packages=["sglang"] if deployment.device == "cuda" else [], is_apart=True)
+
     def probe(self, deployment: Deployment) -> Probe:
         # It sizes its cache by the memory that it finds free.
         if deployment.replicas_per_device > 1:
@@ -126,7 +137,7 @@ class Sglang(GenerationTarget):
         plumbing: Flags = {
             "model-path": str(settings.checkpoint_in(job, built)),
             "served-model-name": "model",
-            "host": "127.0.0.1",
+            "host": job.listens_on,
             "port": port,
             "enable-metrics": True,
             "log-level-http": "warning",

@@ -14,7 +14,14 @@ from chiptrial.errors import CandidateError, RejectedError
 from chiptrial.spec.base import Count, Positive, Spec, Text
 from chiptrial.spec.builds import Build
 from chiptrial.spec.candidate import Deployment
-from chiptrial.targets.base import BaseTarget, ModelJob, Probe, installed_versions, unavailable
+from chiptrial.targets.base import (
+    BaseTarget,
+    ModelJob,
+    Probe,
+    Stack,
+    installed_versions,
+    unavailable,
+)
 from chiptrial.targets.common import unsupported
 from chiptrial.targets.tensor._simulation import Array, SimulationRows, agreement
 
@@ -54,6 +61,9 @@ class Hls4ml(BaseTarget):
     file_settings = ("model", "samples")
     compiles_only = True
     brings_own_model = True
+
+    def stack(self, deployment: Deployment) -> Stack:
+        return Stack(packages=["hls4ml>=1.3", "qonnx>=1"])
 
     def probe(self, deployment: Deployment) -> Probe:
         versions = installed_versions("hls4ml", "qonnx")

@@ -18,6 +18,7 @@ from chiptrial.targets.base import (
     ModelJob,
     Probe,
     Runtime,
+    Stack,
     Target,
     Tensors,
     installed_versions,
@@ -86,6 +87,10 @@ class OpenVino(Target):
         "npu": ("fp16", "int8"),
     }
     Settings = BucketSettings
+    builds_whole_model = True
+
+    def stack(self, deployment: Deployment) -> Stack:
+        return Stack(packages=["openvino>=2025.4"])
 
     def probe(self, deployment: Deployment) -> Probe:
         require_one_device(deployment)

@@ -29,6 +29,7 @@ class TensorRtRtxSettings(TensorRtSettings):
 class TensorRtRtx(TensorRtTarget):
     product = "TensorRT-RTX"
     module = "tensorrt_rtx"
+    requirement = "tensorrt-rtx>=1.7"
     Settings = TensorRtRtxSettings
     example_accelerators: ClassVar = {"cuda": "RTX 4090"}
 

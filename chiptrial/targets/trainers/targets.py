@@ -12,7 +12,14 @@ from chiptrial.spec.base import digest, file_sha256
 from chiptrial.spec.builds import Build
 from chiptrial.spec.candidate import Deployment
 from chiptrial.spec.kinds.trainer import CommandSettings, HostSettings, Layout
-from chiptrial.targets.base import BaseTarget, ModelJob, Probe, installed_versions, unavailable
+from chiptrial.targets.base import (
+    BaseTarget,
+    ModelJob,
+    Probe,
+    Stack,
+    installed_versions,
+    unavailable,
+)
 from chiptrial.targets.servers import endpoint
 from chiptrial.targets.tensor import neuron, torch, xla
 from chiptrial.targets.tensor.neuron.chips import attached_names
@@ -23,6 +30,9 @@ class Trainer(BaseTarget):
     Settings: ClassVar[type[HostSettings]] = HostSettings
     counterpart: ClassVar[BaseTarget]  # the serving target that knows the same devices
     uses_torchrun: ClassVar[bool] = True
+
+    def stack(self, deployment: Deployment) -> Stack:
+        return self.counterpart.stack(deployment.model_copy(update={"settings": {}}))
 
     def probe(self, deployment: Deployment) -> Probe:
         one_device = deployment.model_copy(update={"devices_per_replica": 1, "settings": {}})

@@ -194,7 +194,7 @@ def test_in_front_of_a_language_model(tmp_path, job_of):
     stated = job_of(tmp_path, AROUND_A_REPLY, ["augment"], ["validate"], dependencies=[echo])
     with (
         dependencies_running(stated, PATIENCE_S) as job,
-        in_front_of(job.urls["echo"], job, [], PATIENCE_S) as url,
+        in_front_of(job.urls["echo"], job, [], PATIENCE_S, ("127.0.0.1", None)) as url,
     ):
         client = Client(url, "key")
 

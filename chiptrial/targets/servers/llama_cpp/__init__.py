@@ -65,6 +65,7 @@ class LlamaCpp(GenerationTarget):
     Settings = LlamaCppSettings
     file_settings = ("gguf",)
     serving_settings = ("batch_size", "ubatch_size")
+    builds_whole_model = True
 
     def probe(self, deployment: Deployment) -> Probe:
         if (program := shutil.which(_settings(deployment).program)) is None:
@@ -106,7 +107,7 @@ class LlamaCpp(GenerationTarget):
         flags = _flags(job.deployment, settings, prompting)
         plumbing: Flags = {
             "model": str(job.files.get("gguf", built / _GGUF_FILE)),
-            "host": "127.0.0.1",
+            "host": job.listens_on,
             "port": port,
             "threads-http": job.deployment.max_batch_size + _HTTP_THREADS_SPARE,
             "verbosity": 4,  # the lowest that logs the file's type and each buffer's device

@@ -11,7 +11,14 @@ from chiptrial.errors import CandidateError
 from chiptrial.ml_tasks.text_generation.prompting import TEMPLATE_FILE, Bodies, Prompting
 from chiptrial.spec.builds import Build, Readback
 from chiptrial.spec.candidate import Deployment
-from chiptrial.targets.base import ModelJob, NamedSettings, Probe, installed_versions, unavailable
+from chiptrial.targets.base import (
+    ModelJob,
+    NamedSettings,
+    Probe,
+    Stack,
+    installed_versions,
+    unavailable,
+)
 from chiptrial.targets.servers._engines import BITS, gather_checkpoints, path_with, precision_of
 from chiptrial.targets.servers.base import Flags, GenerationTarget, ServerCommand, arguments
 from chiptrial.targets.servers.vllm.flags import (
@@ -57,6 +64,11 @@ class Vllm(GenerationTarget):
         "Lower max_batch_size, model.max_length or settings.max_num_batched_tokens, or raise "
         "devices_per_replica"
     )
+
+    def stack(self, deployment: Deployment) -> Stack:
+        """Its builds for other devices are on their makers' own indexes."""
+        package = {"cuda": ["vllm"], "tpu": ["vllm-tpu"]}.get(deployment.device, [])
+        return Stack(packages=package, is_apart=True)
 
     def probe(self, deployment: Deployment) -> Probe:
         device, remedy = deployment.device, INSTALL[deployment.device]
@@ -111,7 +123,7 @@ class Vllm(GenerationTarget):
         settings, prompting = _settings(job.deployment), Prompting.read(job.prepared)
         served = _served(built)
         flags = pinned_flags(job.deployment, prompting, served)
-        plumbing: Flags = {"served-model-name": "model", "host": "127.0.0.1", "port": port}
+        plumbing: Flags = {"served-model-name": "model", "host": job.listens_on, "port": port}
         plumbing["disable-uvicorn-access-log"] = True
         if prompting.generation.chat:
             plumbing["chat-template"] = str(job.prepared / TEMPLATE_FILE)

@@ -17,7 +17,14 @@ from chiptrial.errors import CandidateError, RejectedError
 from chiptrial.spec.base import Positive, Setting, Spec, Text
 from chiptrial.spec.builds import Build
 from chiptrial.spec.candidate import Deployment
-from chiptrial.targets.base import BaseTarget, ModelJob, Probe, installed_versions, unavailable
+from chiptrial.targets.base import (
+    BaseTarget,
+    ModelJob,
+    Probe,
+    Stack,
+    installed_versions,
+    unavailable,
+)
 from chiptrial.targets.common import unsupported
 from chiptrial.targets.tensor._simulation import EXPECTED, SimulationRows, agreement
 from chiptrial.targets.tensor.ethos_u.litert import MASK_VALUE, Simulator, convert, operators
@@ -114,6 +121,11 @@ class EthosU(BaseTarget):
     compiles_only = True
     brings_own_model = True
     example_accelerators: ClassVar = {"npu": "Ethos-U55-128"}
+
+    def stack(self, deployment: Deployment) -> Stack:
+        if "model" in deployment.settings:
+            return Stack(packages=["ethos-u-vela>=5", "ai-edge-litert>=2.3"])
+        return Stack(packages=["litert-torch>=0.10", "ethos-u-vela>=5"], is_apart=True)
 
     def probe(self, deployment: Deployment) -> Probe:
         versions = installed_versions("ethos-u-vela", "ai-edge-litert")

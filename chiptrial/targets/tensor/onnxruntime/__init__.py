@@ -16,6 +16,7 @@ from chiptrial.targets.base import (
     NamedSettings,
     Probe,
     Runtime,
+    Stack,
     Target,
     Tensors,
     installed_versions,
@@ -35,6 +36,7 @@ from chiptrial.targets.tensor.onnxruntime.providers import (
     OnnxRuntimeSettings,
     Provider,
     operators_left,
+    packages_for,
     precision_as_run,
 )
 from chiptrial.targets.tensor.tensorrt import cuda
@@ -91,6 +93,11 @@ class OnnxRuntime(Target):
         "npu": ("fp16", "int8"),
     }
     Settings = OnnxRuntimeSettings
+    builds_whole_model = True
+
+    def stack(self, deployment: Deployment) -> Stack:
+        packages = packages_for(deployment)  # each is another build of the core's onnxruntime
+        return Stack(packages=[*packages, "onnx"], is_apart=True) if packages else Stack()
 
     def probe(self, deployment: Deployment) -> Probe:
         require_one_device(deployment)

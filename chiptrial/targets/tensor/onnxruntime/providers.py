@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import os
+import shlex
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -55,10 +56,10 @@ _PRECISION_OPTIONS = {
 _OURS_TO_SET = ("backend_path", "device_id", "trt_engine_cache_path")
 _GRAPH_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable")
 _PACKAGES = {
-    "CUDA": "'onnxruntime-gpu[cuda,cudnn]' cuda-bindings",
-    "Tensorrt": "'onnxruntime-gpu[cuda,cudnn]' cuda-bindings 'tensorrt<11'",  # it links to 10
-    "MIGraphX": "onnxruntime-migraphx",
-    "OpenVINO": "onnxruntime-openvino",
+    "CUDA": ["onnxruntime-gpu[cuda,cudnn]", "cuda-bindings"],
+    "Tensorrt": ["onnxruntime-gpu[cuda,cudnn]", "cuda-bindings", "tensorrt<11"],  # it links to 10
+    "MIGraphX": ["onnxruntime-migraphx"],
+    "OpenVINO": ["onnxruntime-openvino"],
 }
 
 
@@ -171,9 +172,15 @@ class Provider:
 
     def _not_installed(self) -> str:
         lacks = f"This ONNX Runtime has no {self.name}"
-        if package := _PACKAGES.get(self.short_name):
-            return f"{lacks}: pip uninstall -y onnxruntime && pip install {package}"
+        if packages := _PACKAGES.get(self.short_name):
+            return f"{lacks}: pip uninstall -y onnxruntime && pip install {shlex.join(packages)}"
         return f"{lacks}. Install its maker's build, or name its plugin in settings."
+
+
+def packages_for(deployment: Deployment) -> list[str]:
+    """Empty for a provider that the usual package has, or whose maker ships it otherwise."""
+    settings = OnnxRuntimeSettings.model_validate(deployment.settings)
+    return _PACKAGES.get(_short_name(settings, deployment.device), [])
 
 
 def _short_name(settings: OnnxRuntimeSettings, device: str) -> str:

@@ -8,7 +8,15 @@ from typing import Any, ClassVar
 from chiptrial.spec.base import Setting
 from chiptrial.spec.builds import Build
 from chiptrial.spec.candidate import Deployment
-from chiptrial.targets.base import ModelJob, NamedSettings, Probe, Runtime, Target, unavailable
+from chiptrial.targets.base import (
+    ModelJob,
+    NamedSettings,
+    Probe,
+    Runtime,
+    Stack,
+    Target,
+    unavailable,
+)
 from chiptrial.targets.buckets import Buckets
 from chiptrial.targets.common import require_one_device, visible_devices
 from chiptrial.targets.cuda_graphs import GRAPHS_EXAMPLE, GraphSettings, has_graphs
@@ -21,10 +29,15 @@ _OLDEST_MAJOR = 10
 class TensorRtTarget(Target):
     product: ClassVar[str]
     module: ClassVar[str]
+    requirement: ClassVar[str]
 
     model_format = "onnx"
     precisions: ClassVar = {"cuda": ("fp32", "tf32", "bf16", "fp16", "int8", "fp8")}
     Settings: ClassVar[type[TensorRtSettings]] = TensorRtSettings
+    builds_whole_model = True
+
+    def stack(self, deployment: Deployment) -> Stack:
+        return Stack(packages=[self.requirement, "cuda-bindings>=12.9"])
 
     def probe(self, deployment: Deployment) -> Probe:
         require_one_device(deployment)
@@ -91,6 +104,7 @@ class TensorRt(TensorRtTarget):
 
     product = "TensorRT"
     module = "tensorrt"
+    requirement = "tensorrt>=10,<12"
     Settings = TensorRtGraphSettings
 
     def probe(self, deployment: Deployment) -> Probe:

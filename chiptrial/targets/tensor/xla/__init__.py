@@ -18,6 +18,7 @@ from chiptrial.targets.base import (
     ModelJob,
     Probe,
     Runtime,
+    Stack,
     Target,
     Tensors,
     installed_versions,
@@ -47,7 +48,7 @@ _PLUGINS = {
     "cuda": ("jax-cuda13-plugin", "jax-cuda12-plugin"),
     "tpu": ("libtpu",),
 }
-_REQUIREMENTS = {"cpu": "'jax<0.11'", "cuda": "'jax[cuda13]<0.11'", "tpu": "'jax[tpu]<0.11'"}
+_REQUIREMENTS = {"cpu": "jax<0.11", "cuda": "jax[cuda13]<0.11", "tpu": "jax[tpu]<0.11"}
 
 
 class XlaRuntime(Runtime):
@@ -109,6 +110,9 @@ class Xla(Target):
     Settings = BucketSettings
     example_accelerators: ClassVar = {"tpu": "TPU v5e"}
 
+    def stack(self, deployment: Deployment) -> Stack:
+        return Stack(packages=[_REQUIREMENTS[deployment.device], "torchax>=0.0.13"])
+
     def probe(self, deployment: Deployment) -> Probe:
         require_one_device(deployment)
         _require_own_chip(deployment)
@@ -117,7 +121,8 @@ class Xla(Target):
         plugin = installed_versions(*_PLUGINS[device])
         if len(versions) < 4 or (device != "cpu" and not plugin):
             lacking = "JAX or torchax" if len(versions) < 4 else f"JAX's {device.upper()} plug-in"
-            return unavailable(f"{lacking} is missing: pip install {_REQUIREMENTS[device]} torchax")
+            needed = _REQUIREMENTS[device]
+            return unavailable(f"{lacking} is missing: pip install '{needed}' torchax")
         versions |= plugin
         if device == "cpu":
             return Probe(can_compile=True, can_run=True, versions=versions)

@@ -1,0 +1,62 @@
+"""The option of a record that is to be deployed or audited."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from chiptrial.errors import InputError, did_you_mean
+from chiptrial.spec.evidence.schema import Evidence
+from chiptrial.spec.prices.schema import Offer
+from chiptrial.spec.record.results import CandidateResult
+from chiptrial.spec.record.schema import Option
+from chiptrial.tracking.records import StoredRecord, read_all_evidence, read_record, record_folder
+from chiptrial.verification import differences
+
+
+@dataclass(frozen=True)
+class Chosen:
+    stored: StoredRecord
+    result: CandidateResult
+    option: Option
+    all_evidence: dict[str, Evidence]
+
+    @classmethod
+    def of(cls, record: Path, candidate: str | None) -> Self:
+        """The winner, or else this candidate's best option."""
+        folder = record_folder(record)
+        if found := differences(folder):
+            raise InputError(f"{folder} does not verify: {found[0]}. Restore it, or run again.")
+        stored = read_record(folder)
+        results, winner = (
+            {each.name: each for each in stored.record.candidates},
+            stored.record.winner,
+        )
+        if stored.workload.kind == "training":
+            raise InputError(f"{folder} decides where to train, which leaves nothing to serve.")
+        if not (name := candidate or (winner and winner.candidate)):
+            raise InputError(f"{folder} has no winner. To take one all the same, use --candidate.")
+        if name not in results:
+            raise InputError(f"--candidate {name} is not in it. {did_you_mean(name, results)}")
+        options = [each for each in stored.record.options if each.candidate == name]
+        if results[name].evidence != "measured" or not options:
+            raise InputError(f"{name} was not measured and priced. {results[name].reason}")
+        option = next((each for each in options if each.id == winner), options[0])
+        return cls(stored, results[name], option, read_all_evidence(folder, stored.workload))
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.all_evidence[self.result.name]
+
+    @property
+    def offer(self) -> Offer:
+        return next(each for each in self.stored.prices.offers if each.id == self.option.offer)
+
+    @property
+    def doubts(self) -> list[str]:
+        """What whoever deploys it should know first."""
+        record, found = self.stored.record, []
+        if self.option.id != record.winner:
+            found.append(f"{self.option.id} is not the record's winner. {self.option.reason}")
+        if record.status != "decided":
+            found.append(" ".join([f"The decision is {record.status}.", *record.to_settle[:1]]))
+        return found

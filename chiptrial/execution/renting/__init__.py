@@ -1,0 +1,1 @@
+"""Machines that are rented for a trial, each with a deadline that the cap can pay for."""
