@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from chiptrial.errors import InputError
+from chiptrial.errors import CandidateError, InputError
 from chiptrial.execution.renting.machines import (
     SET_UP_MINUTES,
     Order,
@@ -20,6 +20,7 @@ from chiptrial.execution.steps import HostError, StepRunner
 from chiptrial.meters.spending import MAX_SPEND, SpendCap
 from chiptrial.spec.evidence.schema import Stop
 from chiptrial.spec.record.rentals import TrialCost
+from chiptrial.targets.registry import find_target
 from chiptrial.tasks.elsewhere import label_of
 from chiptrial.tasks.evaluation import Evaluation
 from chiptrial.tasks.race import ranking_so_far
@@ -68,6 +69,7 @@ def _order_for(evaluation: Evaluation, trial: CandidateTrial, renter: Renter) ->
             )
         return None
     _check_offers(evaluation, trial)
+    _check_recipe(trial)
     offer = next(each for each in trial.offers if each.id == machine.offer)
     if _is_refused_here(evaluation, trial) or not (
         work := trial_elsewhere(evaluation, trial, offer)
@@ -98,6 +100,19 @@ def _check_offers(evaluation: Evaluation, trial: CandidateTrial) -> None:
     if all(failed):
         gates = ", ".join(dict.fromkeys(failed))
         raise _NotRentedError(f"No machine was rented, since each of its offers fails: {gates}.")
+
+
+def _check_recipe(trial: CandidateTrial) -> None:
+    candidate = trial.candidate
+    if candidate.python or candidate.environment:  # the user has said where it comes from
+        return
+    with contextlib.suppress(CandidateError):  # screening says what is wrong
+        target = find_target(candidate.target, trial.context.workload.work)
+        if candidate.device in target.precisions and (lacks := target.stack(candidate).lacks):
+            raise _NotRentedError(
+                f"No machine was rented, since a new one lacks {lacks}. Say where it comes from "
+                "in the candidate's environment, or give it a host of your own with placement.ssh."
+            )
 
 
 def _is_refused_here(evaluation: Evaluation, at_home: CandidateTrial) -> bool:

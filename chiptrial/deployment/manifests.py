@@ -13,7 +13,7 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from chiptrial.deployment.chosen import Chosen
-from chiptrial.execution.environments import REPLICA
+from chiptrial.execution.environments import REPLICA, package_of
 from chiptrial.printable import plain
 from chiptrial.serve.deployed import REQUIREMENTS_FILE, Deployed
 from chiptrial.serve.replicas import Replica, unstarted
@@ -88,7 +88,8 @@ def write_manifests(chosen: Chosen, deployed: Deployed, folder: Path) -> None:
 def _pins(chosen: Chosen) -> list[str]:
     """A label such as +cpu is of a build that PyPI does not have, so it becomes a comment."""
     assert chosen.result.environment
-    packages = installed_versions(*REPLICA, *_SUPERVISOR) | chosen.result.environment.packages
+    packages = installed_versions(*map(package_of, REPLICA), *_SUPERVISOR)
+    packages |= chosen.result.environment.packages
     versions = ((name, *version.partition("+")) for name, version in sorted(packages.items()))
     return [
         f"{name}=={public}" + (f"  # measured as {public}+{label}" if label else "")

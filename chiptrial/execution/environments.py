@@ -22,8 +22,11 @@ from chiptrial.spec.builds import Environment
 from chiptrial.spec.candidate import EnvironmentChanges
 from chiptrial.targets.base import Stack, installed_versions
 
-# What a replica of ours imports. A vendor's own pins decide their versions.
-REPLICA = ("httptools", "numpy", "orjson", "pillow", "psutil", "pydantic", "tokenizers", "uvloop")
+# What a replica of ours imports. Within these bounds, a vendor's own pins decide their versions.
+REPLICA = (
+    *("httptools", "numpy", "orjson", "pillow", "psutil", "pydantic>=2.10,<3"),
+    *("tokenizers>=0.21,<1", "uvloop"),
+)
 CORE = (
     *REPLICA,
     *("cuda-bindings; sys_platform == 'linux'", "gguf", "httpx", "huggingface-hub", "ijson"),

@@ -35,6 +35,7 @@ class Stack(Spec):
 
     packages: list[str] = []  # as pip takes them
     is_apart: bool = False  # their pins conflict with the core's, so they are all that it gets
+    lacks: str = ""  # what it needs that no public package holds, so that no machine is rented
 
 
 class ModelJob(Spec):

@@ -24,6 +24,7 @@ from support.projects import edit
 
 # They need a model, the network or minutes, or they serve until they are stopped.
 ONLY_PARSED = {"run", "measure", "reproduce", "watch", "ui", "prices refresh", "doctor"}
+ONLY_PARSED |= {"deploy", "serve", "audit"}
 # Other people's programs and the shell's own words, which install things or start servers.
 NOT_OURS = {"python3.12", "hf", "unzip", "prefect", "for", "done"}
 SHORTENED = {

@@ -106,19 +106,47 @@ def _import_prices():
     return printed(f"prices import {saved(Path(), 'lambda.csv', CATALOG)} --out new.yaml")
 
 
+def _hosts():
+    from chiptrial.execution.renting.machines import Machine, Order
+    from chiptrial.execution.renting.renter import _rental_for, now
+
+    order = Order("ort", Machine("rented", "aws", "c7i.large", "us-east-1", 1), 20)
+    (folder := Path(".chiptrial/rented")).mkdir(parents=True)
+    rental = _rental_for(order, "tiny", "USD", is_spot=False).ended(now())
+    (folder / f"{rental.name}.json").write_text(rental.model_dump_json())
+    return printed("hosts")
+
+
+def _deploy():
+    with patch("chiptrial.deployment.folder.write_deployment"):
+        return printed(f"deploy {RECORD} --out service")
+
+
+def _audit():
+    from chiptrial.deployment.audit import Audit, Check
+
+    check = Check(name="capacity", finding="same", detail="")
+    found = Audit(record="", candidate="", passed=True, checks=[check])
+    with patch("chiptrial.deployment.audit.audit", return_value=found):
+        return printed(f"audit {RECORD} http://127.0.0.1:1")
+
+
 # By the command, with the flag that gives it another document if there is one.
 _OUTPUTS = {
+    "audit": _audit,
     "capacity": functools.partial(
         _against_a_server, "capacity", "--trials 1 --trial-duration 0.3 --start-rate 100 --warmup 0"
     ),
     "check": "check",
     "clean": "clean",
     "cost": "cost workload.yaml --capacity ort=500",
+    "deploy": _deploy,
     "diff": _diff,
     "doctor": "doctor --target endpoint",
     "doctor --hardware": _hardware,
     "doctor --self-test": _self_test,
     "history": "history",
+    "hosts": _hosts,
     "import": "import result.json",
     "import --workload": _import_evidence,
     "init": "init new",

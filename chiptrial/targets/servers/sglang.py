@@ -95,8 +95,9 @@ class Sglang(GenerationTarget):
     )
 
     def stack(self, deployment: Deployment) -> Stack:
-        """Its ROCm build is on no public index."""
-        return Stack(packages=["sglang"] if deployment.device == "cuda" else [], is_apart=True)
+        if deployment.device == "cuda":
+            return Stack(packages=["sglang"], is_apart=True)
+        return Stack(is_apart=True, lacks="SGLang's ROCm build")
 
     def probe(self, deployment: Deployment) -> Probe:
         # It sizes its cache by the memory that it finds free.
@@ -104,8 +105,8 @@ class Sglang(GenerationTarget):
             raise CandidateError("SGLang takes whole GPUs. Remove replicas_per_device.")
         if not installed_versions("sglang"):
             return unavailable(
-                "SGLang is not installed. In an environment of its own (python: on the "
-                "candidate), pip install sglang, or install its ROCm build."
+                "SGLang is not installed. In an environment of its own (environment: {} or "
+                "python: on the candidate), pip install sglang, or install its ROCm build."
             )
         if not (names := torch_devices.names(deployment.device)):
             return unavailable(torch_devices.missing(deployment.device))

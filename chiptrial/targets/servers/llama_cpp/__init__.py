@@ -14,7 +14,7 @@ from chiptrial.ml_tasks.text_generation.prompting import TEMPLATE_FILE, Bodies, 
 from chiptrial.spec.base import Count, Spec, Text
 from chiptrial.spec.builds import Build, Readback
 from chiptrial.spec.candidate import Deployment
-from chiptrial.targets.base import ModelJob, Probe, installed_versions, unavailable
+from chiptrial.targets.base import ModelJob, Probe, Stack, installed_versions, unavailable
 from chiptrial.targets.common import visible_devices
 from chiptrial.targets.servers.base import (
     Flags,
@@ -66,6 +66,9 @@ class LlamaCpp(GenerationTarget):
     file_settings = ("gguf",)
     serving_settings = ("batch_size", "ubatch_size")
     builds_whole_model = True
+
+    def stack(self, deployment: Deployment) -> Stack:
+        return Stack(lacks="llama-server")
 
     def probe(self, deployment: Deployment) -> Probe:
         if (program := shutil.which(_settings(deployment).program)) is None:

@@ -66,9 +66,9 @@ class Vllm(GenerationTarget):
     )
 
     def stack(self, deployment: Deployment) -> Stack:
-        """Its builds for other devices are on their makers' own indexes."""
-        package = {"cuda": ["vllm"], "tpu": ["vllm-tpu"]}.get(deployment.device, [])
-        return Stack(packages=package, is_apart=True)
+        if package := {"cuda": "vllm", "tpu": "vllm-tpu"}.get(deployment.device):
+            return Stack(packages=[package], is_apart=True)
+        return Stack(is_apart=True, lacks=f"vLLM's build for {deployment.device}")
 
     def probe(self, deployment: Deployment) -> Probe:
         device, remedy = deployment.device, INSTALL[deployment.device]
@@ -76,8 +76,8 @@ class Vllm(GenerationTarget):
             raise CandidateError("vLLM takes whole chips here. Remove replicas_per_device.")
         if not (versions := installed_versions(*_PACKAGES)):
             return unavailable(
-                f"vLLM is not installed. In an environment of its own (python: on the candidate), "
-                f"{remedy}."
+                "vLLM is not installed. In an environment of its own (environment: {} or python: "
+                f"on the candidate), {remedy}."
             )
         os.environ.update(_QUIET)
         names = [] if device == "cpu" else device_names(deployment)

@@ -20,6 +20,7 @@ from chiptrial.targets.base import (
     ModelJob,
     Probe,
     Runtime,
+    Stack,
     Target,
     Tensors,
     installed_versions,
@@ -84,6 +85,9 @@ class Neuron(Target):
     precisions: ClassVar = {"neuron": ("fp32", "tf32", "bf16", "fp16")}
     Settings = NeuronSettings
     example_accelerators: ClassVar = {"neuron": "Inferentia2"}
+
+    def stack(self, deployment: Deployment) -> Stack:
+        return Stack(is_apart=True, lacks="the Neuron SDK")
 
     def probe(self, deployment: Deployment) -> Probe:
         require_one_device(deployment)
