@@ -7,6 +7,7 @@ from chiptrial.execution.ray_cluster import TYPE_LABEL, NodeNeeds, RayNode, chec
 from chiptrial.processes import free_port
 from chiptrial.spec.candidate import Candidate
 from chiptrial.spec.prices.schema import Offer
+from chiptrial.spec.workload.cluster import Placement
 
 # The types are spelt as Ray spells them.
 NODES = [
@@ -60,3 +61,22 @@ def test_an_address_is_checked_before_ray_can_start_a_cluster_of_its_own():
             check_address(address)
     with pytest.raises(InputError, match="does not answer"):
         check_address(f"ray://127.0.0.1:{free_port()}")
+
+
+def test_a_placement_is_read_back_as_a_record_stores_it():
+    for stated in ({"labels": {"pool": "a"}}, {"ssh": "me@box"}):
+        placement = Placement(**stated)
+        assert Placement.model_validate(placement.model_dump()) == placement
+
+
+@pytest.mark.parametrize(
+    ("stated", "words"),
+    [
+        ({"ssh": "-oProxyCommand=true"}, "is not a host"),
+        ({"ssh": "box -p 22"}, "is not a host"),
+        ({"ssh": "box", "labels": {"pool": "a"}}, "Keep one"),
+    ],
+)
+def test_an_ssh_host_is_one_word_and_no_option(stated, words):
+    with pytest.raises(ValueError, match=words):
+        Placement(**stated)

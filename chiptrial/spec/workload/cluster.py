@@ -16,13 +16,13 @@ class Placement(Spec):
 
     @field_validator("ssh")
     @classmethod
-    def _is_a_destination(cls, host: str) -> str:
-        if host.startswith("-") or len(host.split()) != 1:
+    def _is_a_destination(cls, host: str | None) -> str | None:
+        if host and (host.startswith("-") or host.split() != [host]):
             raise ValueError(
                 "is not a host. Give NAME, USER@NAME or ssh://NAME:PORT, and put options in your "
                 "SSH config or in CHIPTRIAL_SSH."
             )
-        return host.strip()
+        return host
 
     @model_validator(mode="after")
     def _is_in_one_place(self) -> Self:
