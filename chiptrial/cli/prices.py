@@ -95,7 +95,7 @@ def book(as_json: JsonFlag = False) -> None:
         assert offer.rent is not None
         node = f"{offer.devices} × {offer.accelerator}"
         node = node if offer.accelerator else f"{offer.cores} cores"
-        print(f"{offer.id:<38} {node:<19} {offer.rent.hourly:>9.4f}  {offer.as_of}")
+        print(f"{offer.id:<38} {node:<19} {offer.rent.list_hourly:>9.4f}  {offer.as_of}")
     print("\nSecond-hand list prices; --json says what rate each is. Check them before you sign.")
 
 

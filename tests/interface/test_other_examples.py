@@ -119,6 +119,15 @@ def test_the_quote_sheet(block, tmp_path):
     assert offers["l4-bought"]["own"] == {"purchase": 7200, "power_w": 450}
 
 
+@example("prices.md", "id,supplier")
+def test_the_quote_sheet_with_terms(block, tmp_path):
+    offers = offers_in(saved(tmp_path, "quotes.csv", block.text))
+    terms = [{"months": 12, "hourly": 19}, {"months": 36, "upfront": 180_000, "hourly": 7}]
+    assert offers["h100"]["rent"] == {"hourly": 24, "commitments": terms}
+    lease = {"monthly": 8200, "months": 36, "buyout": 25_000}
+    assert offers["h100-leased"]["own"] == {"lease": lease}
+
+
 @example("watching.md", '"checks"')
 def test_the_keys_of_a_check_are_in_the_snapshot(block):
     shown = set(re.findall(r'"(\w+)":', json.dumps(json.loads(block.text))))

@@ -16,6 +16,7 @@ from chiptrial.inputs.prices.rates import (
     JsonItems,
     ListOrigin,
     Node,
+    Payment,
     RateCollector,
     RentalRate,
     SkippedRowError,
@@ -60,6 +61,8 @@ _REGION_OF_LOCATION = {
     "Asia Pacific (Tokyo)": "ap-northeast-1",
 }
 _NEEDS = {"no upfront": {"hrs"}, "all upfront": {"quantity"}}
+# A Savings Plans list gives the effective rate alone. Partial Upfront is at least half.
+_UPFRONT_OF_PLAN = {"no upfront": 0, "partial upfront": 0.5, "all upfront": 1}
 
 _G_SIZES = {"12xlarge": 4, "24xlarge": 4, "48xlarge": 8}
 # Each family's device, and the sizes that have more than one.
@@ -188,7 +191,18 @@ def _add_plan(row: Row, origin: ListOrigin, collector: RateCollector) -> None:
     kind = "an EC2 Instance" if "ec2" in row.word("Product Family") else "a Compute"
     note = f"{years:g}-year rate is {kind} Savings Plan, {row.word('PurchaseOption')}"
     term, currency = TERM_OF_YEARS[int(years)], row.currency("Currency")
-    collector.add(RentalRate(node, term, price, currency, origin, row.place, note))
+    payment = _plan_payment(row.word("PurchaseOption"), int(years), price, kind)
+    collector.add(RentalRate(node, term, price, currency, origin, row.place, note, payment=payment))
+
+
+def _plan_payment(option: str, years: int, price: float, kind: str) -> Payment | None:
+    if (share := _UPFRONT_OF_PLAN.get(option)) is None:
+        return None
+    product = f"{kind} Savings Plan"
+    if share:
+        product += f", with {share:.0%} of the term taken as paid up front"
+    upfront = share * price * years * HOURS_PER_YEAR
+    return Payment(option, years, upfront, (1 - share) * price, product)
 
 
 @dataclass(slots=True)
@@ -238,7 +252,8 @@ class _Ec2Rates:
                 note += f", with {upfront:.10g} spread over the term"
             term, price = TERM_OF_YEARS[years], hourly + upfront / (years * HOURS_PER_YEAR)
             rate = RentalRate(held.node, term, price, held.currency, self._origin, held.place, note)
-            self._collector.add(rate)
+            payment = Payment(option, years, upfront, hourly, f"a {kind} reserved instance")
+            self._collector.add(replace(rate, payment=payment))
 
     def _node(self, row: Row, region: str) -> Node:
         platform = _platform_of_row(row)

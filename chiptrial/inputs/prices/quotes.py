@@ -1,4 +1,4 @@
-"""A team's own quote sheet: one offer a row, under the keys of a price file."""
+"""A team's own quote sheet: one way to pay a row, under the keys of a price file."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from chiptrial.errors import InputError
+from chiptrial.inputs.prices import quote_terms
+from chiptrial.inputs.prices.quote_terms import NOTHING, SHARES, SUMS, YES
 from chiptrial.inputs.prices.rates import (
-    HOURS_PER_YEAR,
     NO_PRICE,
     ListOrigin,
     RateCollector,
@@ -25,12 +26,13 @@ from chiptrial.spec.files.cells import (
     two_readings,
 )
 from chiptrial.spec.files.yaml_file import YamlFile
-from chiptrial.spec.prices.schema import Offer, Own, Rent
+from chiptrial.spec.prices.schema import HOURS_PER_MONTH, Offer, Own, Rent
 
 _OFFER_FIELDS = {k: v for k, v in Offer.model_fields.items() if k not in ("rent", "own", "api")}
 _FIELDS = _OFFER_FIELDS | Rent.model_fields | Own.model_fields
 del _FIELDS["as_of_guessed"]  # the importer's own finding
-_PRICE_COLUMNS = ("hourly", "purchase", "monthly", "price")
+del _FIELDS["commitments"], _FIELDS["lease"]  # each takes several columns
+_PRICE_COLUMNS = ("hourly", "purchase", "monthly", "price", "lease_monthly")
 
 _ALIASES = {
     "id": "offer, offer id, name, quote id",
@@ -56,12 +58,16 @@ _ALIASES = {
     "setup": "setup fee",
     "power_w": "power, watts",
     "lead_time_days": "lead time",
+    "colocation_per_kw_month": "colo per kw month, colocation kw month, colo kw month",
+    "electricity_per_kwh": "electricity kwh, price per kwh",
+    **quote_terms.ALIASES,
 }
 _KNOWN = {column_key(name): name for name in [*_FIELDS, *_ALIASES]}
 _KNOWN |= {column_key(alias): name for name in _ALIASES for alias in _ALIASES[name].split(", ")}
 _PER_DEVICE = re.compile(r"(per[ _-]|/ ?)(gpu|device|accelerator|chip)(?![a-z])", re.IGNORECASE)
 _DEVICE_UNIT = re.compile(rf"{_PER_DEVICE.pattern}|^(gpu|device)\W*(hour|hr)?$", re.IGNORECASE)
-_NODE_PRICES = (*_PRICE_COLUMNS, *(name for name in _FIELDS if name.endswith("_hourly")))
+_OTHER_RATES = tuple(name for name in _FIELDS if name.endswith("_hourly"))
+_NODE_PRICES = (*_PRICE_COLUMNS, *_OTHER_RATES, "upfront", "buyout")
 _ADDS_UP = (*_NODE_PRICES, "cores", "vcpus", "licence_per_node_year")  # over a node's devices
 
 # Columns that an offer cannot hold, and without which its price would be wrong.
@@ -77,11 +83,15 @@ _KIND_OF_RATE = re.compile(r"\b(type|tier|pricing|plan|option|market|billing|uni
 _NOT_ON_DEMAND = re.compile(
     r"\b(spot|preemptible|interruptible|reserved|commit\w*|savings|[13][ -]?y\w*)\b"
 )
-_NOTHING = re.compile(r"(\W*0[0.,]*\D*|no|false|on.?demand|hourly|monthly|month.to.month)?")
+_RESERVED = re.compile(r"(reserved|commit\w*|savings)( instance| plan| use)?")
+_PREPAID = re.compile(r"\b(all|full|partial)\w*\W*(up\W?front|pre\W?pa)|\bpre\W?paid")
+_TERM_PRICE = re.compile(r"(term|commit\w*|reserved) (price|rate|hourly)")
+_LEASE = re.compile(r"\bleas(e|ed|ing)\b")
 
-_TEXTS = ("id", "source", "region", "instance", "accelerator", "cpu")
+_TEXTS = ("id", "source", "region", "instance", "accelerator", "cpu", "burst_to")
 _WORDS = ("basis", "priced_per", "max_sensitivity", "autoscale", "on_premises")
 _UNITS = {"memory_gb": "Gi?B", "device_memory_gb": "Gi?B", "power_w": "W", "lead_time_days": "days"}
+_UNITS["useful_life_years"] = "years?|yrs?"
 _PRICE_OF_UNIT = {
     **dict.fromkeys(["hour", "hourly", "hr", "h", "perhour"], "hourly"),
     **dict.fromkeys(["month", "monthly", "mo", "permonth"], "monthly"),
@@ -108,7 +118,7 @@ class _Sheet:
 def is_header(cells: list[str]) -> bool:
     fields = {_field_of(cell) for cell in cells}
     has_hardware = not fields.isdisjoint(["cores", "vcpus", "accelerator"])
-    return has_hardware and not fields.isdisjoint(_PRICE_COLUMNS)
+    return has_hardware and not fields.isdisjoint([*_PRICE_COLUMNS, "upfront"])
 
 
 def read(table: TableReader, origin: ListOrigin, collector: RateCollector) -> None:
@@ -137,21 +147,33 @@ def _columns(table: TableReader, collector: RateCollector) -> dict[str, int]:
 def _add(row: Row, sheet: _Sheet, collector: RateCollector) -> None:
     if _is_aside(row):
         raise SkippedRowError("a heading, a total or a remark")
-    if not (prices := _prices(row)):
-        raise SkippedRowError(NO_PRICE)
+    kind, price = _way_to_pay(row)
+    quote_terms.refuse_pending(row)
+    _refuse_conditions(row, sheet.header, kind)
+    values, warnings = _values(row, sheet, kind, price)
+    offer = _validated(row, values, kind)
+    place = row.place
+    if earlier := collector.quotes.get(offer.id.lower()):
+        place, offer = earlier[0], _parsed(row, quote_terms.joined(row.place, offer, *earlier))
+    collector.check_wanted(offer.region, offer.instance or offer.id)
+    collector.quotes[offer.id.lower()] = place, offer
+    collector.warnings += [f"{row.place}: {warning}." for warning in warnings]
+
+
+def _way_to_pay(row: Row) -> tuple[str, float]:
+    prices = _prices(row)
     if len(prices) > 1:
         raise InputError(
             f"{row.place}: the row has both {' and '.join(prices)} prices. Give each its own row."
         )
-    kind, price = prices.popitem()
-    _refuse_conditions(row, sheet.header, is_rented=kind != "purchase")
-    offer = _offer(row, sheet, kind, price)
-    if earlier := collector.quotes.get(offer.id.lower()):
-        raise InputError(
-            f"{row.place}: the id {offer.id} is also on {earlier[0]}. Give each row its own id."
-        )
-    collector.check_wanted(offer.region, offer.instance or offer.id)
-    collector.quotes[offer.id.lower()] = row.place, offer
+    if not prices and not _sum(row, "upfront"):
+        raise SkippedRowError(NO_PRICE)
+    kind, price = prices.popitem() if prices else ("hourly", 0)
+    if kind == "monthly" and (quote_terms.term_column(row, "lease_term") or _sum(row, "buyout")):
+        kind = "lease_monthly"
+    if kind == "hourly" and (column := quote_terms.term_column(row, "lease_term")):
+        raise row.problem(column, "is a lease's, and the row has no monthly payment. Add one.")
+    return kind, price
 
 
 def _is_aside(row: Row) -> bool:
@@ -177,8 +199,17 @@ def _prices(row: Row) -> dict[str, float]:
 
 
 def _number(row: Row, name: str) -> float | None:
+    if name in SUMS:
+        return _sum(row, name)
     _refuse_two_readings(row, name, name)
     return row.number(name, _UNITS.get(name, ""))
+
+
+def _sum(row: Row, name: str) -> float | None:
+    if row.word(name) in ("no", "no upfront"):
+        return None
+    _refuse_two_readings(row, name, "purchase")
+    return row.number(name, unit="%")  # which is refused once its heading is at hand
 
 
 def _refuse_two_readings(row: Row, column: str, name: str) -> None:
@@ -189,26 +220,63 @@ def _refuse_two_readings(row: Row, column: str, name: str) -> None:
         raise row.problem(column, question)
 
 
-def _refuse_conditions(row: Row, header: list[str], is_rented: bool) -> None:
-    """A price that holds on conditions must not pass for a plain one."""
+def _refuse_conditions(row: Row, header: list[str], kind: str) -> None:
+    """A price that holds on conditions must not pass for a plain one, nor for one on others."""
+    is_rented = kind in ("hourly", "monthly")
+    has_term = kind != "purchase" and bool(quote_terms.term_column(row))
     for index, heading in enumerate(header):
-        if _field_of(heading) not in (None, "unit"):
-            continue
         cell = replace(row, columns={column_key(heading): index})
         words, value = re.sub(r"[\W_]+", " ", heading.lower()), cell.word(heading)
-        if _NOTHING.fullmatch(value) or _ANOTHER_PRICE.search(words):
+        name = _field_of(heading)
+        if NOTHING.fullmatch(value):
             continue
-        if is_rented and _is_other_rate(words, value):
+        if is_rented and has_term and _is_rate_beside_a_term(name, words):
+            raise cell.problem(
+                heading, "leaves open which price the row's term is for. Give each its own row."
+            )
+        if name not in (None, "unit") or _ANOTHER_PRICE.search(words):
+            continue
+        if has_term and (problem := _against_the_term(row, kind, words, value)):
+            raise cell.problem(heading, problem)
+        agrees = has_term and _RESERVED.fullmatch(words.strip() if value in YES else value)
+        if is_rented and not agrees and _is_other_rate(words, value):
             raise cell.problem(
                 heading,
-                "makes this no on-demand price. Give that as hourly, and this rate, with any "
-                "upfront fee spread over its term, as reserved_1y_hourly, reserved_3y_hourly or "
-                "spot_hourly.",
+                "makes this no on-demand price. State its term in a term_months column and empty "
+                "this cell, or give it as spot_hourly beside an on-demand price.",
             )
         if _ADJUSTMENT.search(words):
             raise cell.problem(
-                heading, "changes what is paid. Work it into the price, and empty this cell."
+                heading,
+                "changes what is paid. Name the column upfront or discount if it is one. Otherwise "
+                "work it into the price, and empty this cell.",
             )
+        if "credit" in words and _sum(row, "credits"):
+            raise cell.problem(
+                heading, "may limit the credits. Give credits_expire_month, and empty this cell."
+            )
+
+
+def _is_rate_beside_a_term(name: str | None, heading: str) -> bool:
+    if name is None:
+        return bool(_TERM.search(heading) or _TERM_PRICE.search(heading))
+    return name in _OTHER_RATES or (name == "hourly" and "demand" in heading)
+
+
+def _against_the_term(row: Row, kind: str, heading: str, value: str) -> str | None:
+    """What a column that is not read says against the way in which the row would be paid."""
+    if kind == "lease_monthly":
+        is_other_period = re.search(r"\b(quarter|year|annual|week)(ly)?$", value)
+        if is_other_period and re.search("unit|billing|period|frequency|payment", heading):
+            return "is not a month, by which a lease is read. Give the monthly payment."
+    elif _LEASE.search(f"{heading} {value}"):
+        return "may make this a lease. Give its payment as lease_monthly, or empty this cell."
+    elif found := _PREPAID.search(value):
+        if not _sum(row, "upfront"):
+            return "says that some is paid up front. Give that sum in an upfront column."
+        if found[1] in ("all", "full") and _prices(row):
+            return "leaves nothing to pay later. Empty the row's hourly or monthly price."
+    return None
 
 
 def _is_other_rate(heading: str, value: str) -> bool:
@@ -216,22 +284,29 @@ def _is_other_rate(heading: str, value: str) -> bool:
         _COMMITMENT.search(heading)
         or (_MAY_HOLD_A_TERM.search(heading) and _TERM.search(value))
         or (_KIND_OF_RATE.search(heading) and _NOT_ON_DEMAND.search(value))
-        or (_NOT_ON_DEMAND.fullmatch(heading.strip()) and value in ("yes", "y", "true", "x"))
+        or (_NOT_ON_DEMAND.fullmatch(heading.strip()) and value in YES)
     )
 
 
-def _offer(row: Row, sheet: _Sheet, kind: str, price: float) -> Offer:
+def _values(row: Row, sheet: _Sheet, kind: str, price: float) -> tuple[dict[str, Any], list[str]]:
+    """The row under the keys of a price file, and what its reader should check."""
     origin, per_device = sheet.origin, set(sheet.per_device)
-    values = {name: value for name in _FIELDS if (value := _value(row, name)) is not None}
+    read = {name: _value(row, sheet.header, name) for name in [*_FIELDS, *SUMS]}
+    values = {name: value for name, value in read.items() if value is not None}
     notes = [row.text("notes")]
     if kind == "monthly":
         notes.append(f"hourly is {price:.10g} a month over 730 hours")
-        kind, price = "hourly", price / (HOURS_PER_YEAR / 12)
+        kind, price = "hourly", price / HOURS_PER_MONTH
     values[kind] = price
     per_device.discard(kind)
     is_headed_so = any(row.number(name) for name in sheet.per_device & {*_PRICE_COLUMNS})
     if is_headed_so or _DEVICE_UNIT.search(row.text("unit")):
         per_device.add(kind)
+    if _DEVICE_UNIT.search(row.text("unit")) and values.get("priced_per") != "device":
+        for name in {"upfront", "buyout"} - per_device:
+            if values.get(name):
+                remedy = "Put per GPU in the headings that it applies to, and empty unit."
+                raise row.problem(name, f"may be for the node or for a device. {remedy}")
     if count := count_in_name(values.get("accelerator", "")):
         values.setdefault("devices", count)
     values["vcpus"] = row.number("vcpus")
@@ -239,7 +314,7 @@ def _offer(row: Row, sheet: _Sheet, kind: str, price: float) -> Offer:
     if (vcpus := values.pop("vcpus")) and "cores" not in values:
         values["cores"] = max(1, int(vcpus) // 2)
         notes.append(f"cores inferred from {vcpus:g} vCPUs at two a core")
-    if "region" not in values and kind == "purchase":
+    if "region" not in values and kind != "hourly":
         values["region"] = "on-prem"
         notes.append("no region given, so on-prem is assumed")
     if "as_of" not in values:
@@ -248,14 +323,18 @@ def _offer(row: Row, sheet: _Sheet, kind: str, price: float) -> Offer:
     headings = [sheet.header[index] for index in _price_cells(row)]
     values["currency"] = _currency(row, headings, notes)
     values["notes"] = list(filter(None, notes))
-    _name(values, kind, origin)
-    return _validated(row, values, "own" if kind == "purchase" else "rent")
+    warnings = quote_terms.settle(row, values, kind)
+    _name(values, origin)
+    return values, warnings
 
 
 def _price_per_node_or_device(values: dict[str, Any], per_device: set[str]) -> list[str]:
     """An offer's prices are all for the node or all for a device. Its other figures, the node's."""
     prices = {name for name in _NODE_PRICES if values.get(name)}
-    if prices <= per_device or values.get("priced_per") == "device":
+    if "lease_monthly" in prices:  # a lease is always written for the node
+        if values.get("priced_per") == "device":
+            values["priced_per"], per_device = "node", per_device | prices
+    elif prices <= per_device or values.get("priced_per") == "device":
         values["priced_per"] = "device"
         per_device = per_device - prices
     devices, notes = values.get("devices", 1), []
@@ -266,7 +345,7 @@ def _price_per_node_or_device(values: dict[str, Any], per_device: set[str]) -> l
     return notes
 
 
-def _value(row: Row, name: str) -> Any:
+def _value(row: Row, header: list[str], name: str) -> Any:
     if name in ("currency", "notes") or not row.text(name):
         return None
     if name in _TEXTS:
@@ -275,16 +354,21 @@ def _value(row: Row, name: str) -> Any:
         return {"gpu": "device", "server": "node"}.get(row.word(name), row.word(name))
     if name == "as_of":
         return row.date(name)
+    if name in SHARES:
+        return quote_terms.share(row, header, name)
+    if name in SUMS and _sum(row, name):
+        quote_terms.refuse_percentage(row, header, name)
     if row.text(name).endswith("%"):
         return (row.number(name, unit="%") or 0) / 100
     number = _number(row, name)
-    is_absent = name.endswith("hourly") or name == "purchase"
+    is_absent = name.endswith("hourly") or name in ("purchase", "lease_monthly")
     is_absent |= name == "devices" and not row.text("accelerator")
     return None if is_absent and not number else number
 
 
 def _price_cells(row: Row) -> list[int]:
-    return [row.columns[column_key(name)] for name in _NODE_PRICES if row.text(name)]
+    names = (*_NODE_PRICES, "credits", "colocation_per_kw_month", "electricity_per_kwh")
+    return [row.columns[column_key(name)] for name in names if row.text(name)]
 
 
 def _currency(row: Row, headings: list[str], notes: list[str]) -> str:
@@ -309,28 +393,36 @@ def _currency(row: Row, headings: list[str], notes: list[str]) -> str:
     return code
 
 
-def _name(values: dict[str, Any], kind: str, origin: ListOrigin) -> None:
+def _name(values: dict[str, Any], origin: ListOrigin) -> None:
     """Fill in the id and the source, and make an id of a name with spaces."""
     if "id" not in values:
         hardware = f"{values.get('cores', 0):g} cores"
         if "accelerator" in values:
             hardware = f"{values.get('devices', 1):g}x {values['accelerator']}"
         words = [values.get("source", ""), values.get("instance", hardware)]
-        values["id"] = slug(*words, values.get("region", ""), "owned" if kind == "purchase" else "")
+        way = "owned" if "purchase" in values else ""
+        if "lease" in values:
+            way = f"leased {values['lease']['months']}m"
+        values["id"] = slug(*words, values.get("region", ""), way)
     elif not re.match(NAME_PATTERN, values["id"]):
         values["id"] = slug(values["id"])
     values.setdefault("source", origin.source)
     values.setdefault("basis", "quoted")
 
 
-def _validated(row: Row, values: dict[str, Any], way: str) -> Offer:
+def _validated(row: Row, values: dict[str, Any], kind: str) -> Offer:
+    paid = {"purchase": "bought", "lease_monthly": "leased"}.get(kind, "rented")
+    way = "rent" if paid == "rented" else "own"
     fields = Own.model_fields if way == "own" else Rent.model_fields
     offer = {name: value for name, value in values.items() if name in _OFFER_FIELDS}
     offer[way] = {name: value for name, value in values.items() if name in fields}
     for name in values.keys() - _OFFER_FIELDS.keys() - fields.keys():
         if values[name] not in (0, "false", "no"):
-            paid = "bought" if way == "own" else "rented"
             raise row.problem(name, f"does not apply to a {paid} node. Leave it empty.")
+    return _parsed(row, offer)
+
+
+def _parsed(row: Row, offer: dict[str, Any]) -> Offer:
     name, _, line = row.place.rpartition(":")
     try:
         return YamlFile(Path(name), offer, {(): int(line)}).parse(Offer)

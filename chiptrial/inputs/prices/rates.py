@@ -12,7 +12,7 @@ from chiptrial.errors import InputError
 from chiptrial.inputs.tables import Row, column_key
 from chiptrial.spec.base import digest
 from chiptrial.spec.files.problems import MAX_ROW_PROBLEMS, Problems
-from chiptrial.spec.prices.schema import Offer
+from chiptrial.spec.prices.schema import Commitment, Offer
 
 # Families in which a vCPU is a whole core. Elsewhere it is one of a core's two threads.
 _ONE_THREAD_PER_CORE = {
@@ -185,10 +185,29 @@ class ListOrigin:
         return self.as_of or self.modified
 
     @property
+    def recency(self) -> tuple[bool, datetime.date]:
+        """A list that states its date comes before one that was merely saved later."""
+        return self.as_of is not None, self.day
+
+    @property
     def day_note(self) -> str:
         if self.as_of is None:
             return "the list is undated, so as_of is the day its file was last changed"
         return self.date_note
+
+
+@dataclass(frozen=True, slots=True)
+class Payment:
+    option: str  # the vendor's name for it, such as `partial upfront`
+    years: int
+    upfront: float
+    hourly: float
+    product: str  # what is bought, for the offer's notes
+
+    @property
+    def commitment(self) -> Commitment:
+        upfront, hourly = round(self.upfront, 8), round(self.hourly, 12)
+        return Commitment(months=12 * self.years, upfront=upfront, hourly=hourly)
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,6 +220,7 @@ class RentalRate:
     place: str
     note: str = ""
     is_doubtful: bool = False  # it may not be the kind of rate that its list says
+    payment: Payment | None = None  # where the list says when a reserved rate is paid
 
 
 @dataclass
@@ -212,6 +232,7 @@ class RateCollector:
     regions_seen: set[str] = field(default_factory=set)
     instances_seen: set[str] = field(default_factory=set)
     _rates: dict[str, dict[Term, RentalRate]] = field(default_factory=dict)
+    _by_payment: dict[str, dict[tuple[Term, str], RentalRate]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.bad_rows = BadRows(self.skipped)
@@ -258,6 +279,11 @@ class RateCollector:
         held = rates.get(rate.term)
         if held is None or _replaces(rate, held):
             rates[rate.term] = rate
+        if rate.payment:
+            ways = self._by_payment.setdefault(rate.node.id, {})
+            key = rate.term, rate.payment.option
+            if key not in ways or _replaces(rate, ways[key]):
+                ways[key] = rate
 
     def offers(self) -> list[Offer]:
         offers = [offer for _, offer in self.quotes.values()]
@@ -270,15 +296,14 @@ class RateCollector:
                 place = self.quotes[name][0]
                 self.warnings.append(f"{name}: the quote at {place} is used, not the list price.")
             else:
-                offers.append(_offer(rates))
+                offers.append(_offer(rates, self._by_payment.get(name, {})))
         return offers
 
 
 def _replaces(rate: RentalRate, held: RentalRate) -> bool:
     same_list = rate.origin.title == held.origin.title
     if rate.origin is not held.origin and (same_list or rate.term == "hourly"):
-        # A list that states its date comes before one that was merely saved later.
-        new, old = ((each.origin.as_of is not None, each.origin.day) for each in (rate, held))
+        new, old = rate.origin.recency, held.origin.recency
         if new != old:
             return new > old
     if rate.term in TERM_OF_YEARS.values():
@@ -286,7 +311,21 @@ def _replaces(rate: RentalRate, held: RentalRate) -> bool:
     return rate.price > held.price
 
 
-def _offer(rates: dict[Term, RentalRate]) -> Offer:
+def _payments(
+    rates: dict[Term, RentalRate], ways: dict[tuple[Term, str], RentalRate]
+) -> list[tuple[Payment, ListOrigin]]:
+    """Each way to pay for each term, less those that a newer copy of their list has dropped."""
+    ways = ways | {(term, r.payment.option): r for term, r in rates.items() if r.payment}
+    payments = []
+    for way in ways.values():
+        newest = rates[way.term].origin
+        is_dropped = way.origin.title == newest.title and way.origin.recency < newest.recency
+        if way.payment and not is_dropped:
+            payments.append((way.payment, way.origin))
+    return sorted(payments, key=lambda each: (each[0].years, each[0].upfront))
+
+
+def _offer(rates: dict[Term, RentalRate], ways: dict[tuple[Term, str], RentalRate]) -> Offer:
     commitments = [rates[term] for term in TERM_OF_YEARS.values() if term in rates]
     lead = rates.get("hourly") or commitments[0]
     used = [lead, *commitments, *rates.values()]
@@ -296,6 +335,11 @@ def _offer(rates: dict[Term, RentalRate]) -> Offer:
     as_of = min(rate.origin.day for rate in used)
     notes = [*fields["notes"], *(rate.note for rate in used)]
     notes += [rate.origin.day_note for rate in used]
+    payments = _payments(rates, ways)
+    for payment, origin in payments:
+        note = f"{payment.years}-year commitment, {payment.option}, is {payment.product}"
+        is_named = any(origin is rate.origin for rate in used)
+        notes.append(note if is_named else f"{note}, from {origin.source}, of {origin.day}")
     if "hourly" not in rates:
         # Its own id, so that it can never replace a real on-demand price in a price file.
         fields["id"] += "-committed"
@@ -311,7 +355,7 @@ def _offer(rates: dict[Term, RentalRate]) -> Offer:
             "as_of_guessed": any(rate.origin.as_of is None for rate in used),
             "currency": lead.currency,
             "basis": "quoted" if lead.term == "hourly" and not lead.is_doubtful else "assumed",
-            "rent": rent,
+            "rent": rent | {"commitments": [payment.commitment for payment, _ in payments]},
             "notes": list(dict.fromkeys(filter(None, notes))),
         }
     )

@@ -15,6 +15,9 @@ def test_get_products():
     offer = offers_of("aws_price_list/getproducts_m5_large_2021-02-05.json")[
         "aws-m5.large-us-east-1"
     ]
+    commitments = offer["rent"].pop("commitments")
+    assert [each["months"] for each in commitments] == [12] * 3 + [36] * 3
+    assert commitments[2::3] == [{"months": 12, "upfront": 494}, {"months": 36, "upfront": 949}]
     assert offer["rent"] == pytest.approx(
         {"hourly": 0.096, "reserved_1y_hourly": 494 / 8760, "reserved_3y_hourly": 949 / 26_280}
     )
@@ -26,12 +29,15 @@ def test_the_bulk_list():
     assert (offer["as_of"], offer["rent"]["hourly"]) == ("2025-09-12", 0.2773)
     # The partly prepaid way is 0.10463 an hour and 2,750 down; paying it all is a little less.
     assert 0.95 < offer["rent"]["reserved_3y_hourly"] / (0.10463 + 2750 / 26_280) <= 1
+    assert {"months": 36, "upfront": 2750, "hourly": 0.10463} in offer["rent"]["commitments"]
 
 
 def test_savings_plans():
     offers = offers_of("aws_price_list/savings_plan_sample_2025-09-11.csv", "--all-platforms")
     rent = offers["aws-r7g.medium-ap-east-2-rhel-dedicated-committed"]["rent"]
     assert rent["reserved_3y_hourly"] == 0.0425
+    # Partial Upfront: half of 0.0425 x 26,280 hours.
+    assert rent["commitments"] == [{"months": 36, "upfront": 558.45, "hourly": 0.02125}]
 
 
 def test_azure():

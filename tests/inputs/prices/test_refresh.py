@@ -95,6 +95,7 @@ def test_aws_joins_a_regions_rates_and_its_savings_plans(vendor):
     for body in (PLAN_INDEX, ec2_csv(ec2_row(0.9)), plans_csv(plan_row(0.6))):
         vendor.answer(body)
     (offer,) = refreshed(vendor, "aws", "--region", "eu-west-1").values()
+    assert offer["rent"].pop("commitments") == [{"months": 12, "hourly": 0.6}]
     assert offer["rent"] == {"hourly": 0.9, "reserved_1y_hourly": 0.6}
     assert vendor.asked[1:] == [
         "/offers/v1.0/aws/AmazonEC2/current/eu-west-1/index.csv",
