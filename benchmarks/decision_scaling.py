@@ -24,7 +24,12 @@ from support.decisions import (
 
 OFFERS_PER_CANDIDATE = 10
 REPEATS = 3
-MOST_SECONDS, MOST_RATIO = 5, 12
+FIELDS = {
+    "": "Three years of rents, reservations and purchases",
+    "contracts": "Five years of commitments, credits, leases, replacements and tax",
+    "mixed": "The same, with three options in ten a mixed fleet",
+}
+MOST_SECONDS, MOST_RATIO = 2, 12
 
 
 def terms(rng, owned):
@@ -36,10 +41,38 @@ def terms(rng, owned):
     return {"rent": {"hourly": hourly, "autoscale": True, "storage_per_node_month": 4} | reserved}
 
 
-def field(options):
+def contract_terms(rng, number, bursts):
+    """Of every three offers, one commits, one leases, and one buys and may burst to the first."""
+    if number % 10 % 3 == 0:
+        hourly = rng.uniform(0.3, 0.6)
+        terms = [{"months": 12, "hourly": hourly * 0.7}]
+        terms += [{"months": 36, "upfront": hourly * 6000, "hourly": hourly * 0.25}]
+        rent = {"hourly": hourly, "autoscale": True, "price_change_per_year": -0.1}
+        return {
+            "rent": rent | {"commitments": terms, "credits": {"amount": 5000, "expire_month": 6}}
+        }
+    own = {"power_w": 170, "idle_power_w": 60, "colocation_per_kw_month": 150}
+    if number % 10 % 3 == 1:
+        return {"own": own | {"lease": {"monthly": rng.uniform(60, 120), "months": 36}}}
+    own |= {"purchase": rng.uniform(2000, 4000), "useful_life_years": 4, "resale_share": 0.1}
+    return {"own": own | {"burst_to": f"o{number - 2}" if bursts else None}}
+
+
+def field(options, contracts):
     """Each option has an offer of its own, so the inputs to search grow with the options."""
     rng = random.Random(0)
-    offers = [offer(f"o{i}", cores=8, **terms(rng, owned=i % 3 == 0)) for i in range(options)]
+    stated = (
+        contract_terms(rng, i, contracts == "mixed") if contracts else terms(rng, i % 3 == 0)
+        for i in range(options)
+    )
+    offers = [offer(f"o{i}", cores=8, **each) for i, each in enumerate(stated)]
+    costs = {"electricity_per_kwh": 0.15, "engineer_day": 800, "discount_rate": 0.08}
+    if contracts:
+        costs |= {
+            "years": 5,
+            "discounting": "monthly",
+            "tax": {"rate": 0.2, "depreciation_years": 4},
+        }
     ids = [each["id"] for each in offers]
     candidates = [
         candidate(
@@ -54,27 +87,30 @@ def field(options):
         candidates,
         gates={"max_power_kw": 20},
         demand={"daily_requests": 172_800_000, "peak_rps": 5000, "growth_per_year": 0.25},
-        costs={"electricity_per_kwh": 0.15, "engineer_day": 800, "discount_rate": 0.08},
+        costs=costs,
         weights={"cost": 6, "deployment_time": 1, "portability": 1},
     )
     capacities = {each["name"]: rng.uniform(40, 110) for each in candidates}
     return workload, make_prices(offers), results_for(workload, capacities, spread=0.1)
 
 
-def seconds_to_decide(options):
-    inputs, times = field(options), []
-    for _ in range(REPEATS):
+def seconds_to_decide(options, contracts):
+    inputs, times = field(options, contracts), []
+    for _ in range(REPEATS if options <= 200 else 1):
         start = time.perf_counter()
         decision = decide(*inputs, make_context(), sizing=OnlineSizing())
         times.append(time.perf_counter() - start)
     searched = len({flip.input for flip in decision.flips}) + len(decision.steady)
     print(
-        f"{options:>5,} options: {min(times):6.2f} s (best of {REPEATS}), "
+        f"{options:>5,} options: {min(times):6.2f} s (best of {len(times)}), "
         f"{searched:,} inputs searched, {len(decision.flips):,} flip points"
     )
     return min(times)
 
 
 if __name__ == "__main__":
-    small, large = seconds_to_decide(200), seconds_to_decide(2000)
-    print(f"ratio {large / small:.1f} (target: 200 in {MOST_SECONDS} s, ratio up to {MOST_RATIO})")
+    for contracts, title in FIELDS.items():
+        print(f"{title}:")
+        small, large = (seconds_to_decide(options, contracts) for options in (200, 2000))
+        target = f"200 in {MOST_SECONDS} s, ratio up to {MOST_RATIO}"
+        print(f"ratio {large / small:.1f} (target: {target})")

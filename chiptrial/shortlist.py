@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, ValidationInfo, field_validator
 
-from chiptrial.decision.decide import stated_options
+from chiptrial.decision.decide import priced_options, stated_ranking
 from chiptrial.errors import InputError
 from chiptrial.kinds import Kind
 from chiptrial.ml_tasks.text_generation.lengths import Lengths, lengths_of
@@ -271,7 +271,8 @@ class _Pricing:
         fields: Any = dict(sections) | {"demand": sections.demand.model_copy(update=tokens)}
         workload = Workload.model_construct(**fields, task=TEXT_GENERATION, candidates=candidates)
         today, sizing = datetime.datetime.now(datetime.UTC).date(), Kind.of(workload).sizing
-        return stated_options(workload, self.prices, sizing, capacities_rps, today)[1]
+        ranking = stated_ranking(workload, self.prices, sizing, capacities_rps, today)
+        return priced_options(ranking, self.prices)
 
 
 def _holds(offer: Offer, row: HardwareEstimate) -> bool:

@@ -74,7 +74,10 @@ def record(evaluation: Evaluation, draft: Path, decision: Decision, tracker: Tra
             evaluation.context.workload.name, decision, evaluation.record_context, provenance
         )
         made = with_lineage(evaluation, made, draft)
-        write_reports(made, *records.read_inputs(draft), draft, report=evaluation.kind.report)
+        kind = evaluation.kind
+        write_reports(
+            made, *records.read_inputs(draft), draft, report=kind.report, sizing=kind.sizing
+        )
         made, folder = records.publish(draft, made, evaluation.project)
         write_dvc_metrics(evaluation.project, made)
         announce(evaluation, made)

@@ -14,7 +14,9 @@ from chiptrial.errors import InputError, did_you_mean
 
 @command
 def cost(
-    workload: Annotated[Path, typer.Argument(help="The workload file.")],
+    workload: Annotated[
+        list[Path], typer.Argument(help="The workload file, or several with --pool.")
+    ],
     capacity: Annotated[
         list[str] | None,
         typer.Option(
@@ -30,15 +32,34 @@ def cost(
         list[str] | None,
         typer.Option(metavar="NAME=N", help="The nodes of one training run; 1 by default."),
     ] = None,
+    pool: Annotated[
+        bool,
+        typer.Option(
+            "--pool",
+            help="Price the workloads on one fleet, from their records' capacities or --capacity.",
+        ),
+    ] = False,
+    xlsx: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a workbook that can be edited.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Price the options from stated capacities. Measures nothing and writes no record."""
-    from chiptrial.decision.decide import what_if
+    from chiptrial.decision.decide import stated_ranking, what_if
     from chiptrial.kinds import Kind
     from chiptrial.ml_tasks import read_workload
     from chiptrial.report.commands import cost_text
 
-    spec = read_workload(workload)
+    today = datetime.datetime.now(datetime.UTC).date()
+    if pool:
+        if xlsx or time_to_target or nodes:
+            name = "--xlsx" if xlsx else (_TIME if time_to_target else _NODES).name
+            raise InputError(f"{name} is for one workload, and does not go with --pool. Remove it.")
+        _pool(workload, capacity or [], today, as_json)
+        return
+    if len(workload) > 1:
+        raise InputError("There are several workloads. Give one, or add --pool for a shared fleet.")
+    spec = read_workload(workload[0])
     kind, names = Kind.of(spec.workload), [each.name for each in spec.workload.candidates]
     if kind.sizing.speed_input == "time_to_target_s":
         if capacity:
@@ -53,11 +74,42 @@ def cost(
         has_api = any(hosted.intersection(each.offers) for each in spec.workload.candidates)
         capacities = {} if has_api and not capacity else _CAPACITY.required(capacity, names)
     nodes_per_run = {name: int(count) for name, count in _NODES.read(nodes or [], names).items()}
-    today = datetime.datetime.now(datetime.UTC).date()
-    result = what_if(spec.workload, spec.prices, kind.sizing, capacities, today, nodes_per_run)
+    ranking = stated_ranking(
+        spec.workload, spec.prices, kind.sizing, capacities, today, nodes_per_run
+    )
+    result = what_if(ranking, spec.prices)
     result = result.model_copy(update={"warnings": [*spec.warnings(), *result.warnings]})
-    document, years = result.model_dump(mode="json"), spec.workload.costs.years
-    print(json_text(document) if as_json else cost_text(result, years, kind.report))
+    if xlsx:
+        from chiptrial.report.workbook import write_what_if
+
+        write_what_if(result, ranking, spec.prices, _checked_workbook(xlsx))
+    text = cost_text(result, spec.workload.costs, spec.prices, kind.report)
+    print(json_text(result.model_dump(mode="json")) if as_json else text)
+
+
+def _checked_workbook(path: Path) -> Path:
+    from chiptrial.tracking.sealing import DECISION_FILE
+
+    if path.suffix.lower() != ".xlsx" or path.is_dir():
+        raise InputError(f"--xlsx {path}: give a file whose name ends in .xlsx.")
+    if not path.parent.is_dir():
+        raise InputError(f"--xlsx {path}: there is no folder {path.parent}. Make it first.")
+    if (path.parent / DECISION_FILE).exists():
+        raise InputError(f"--xlsx {path}: that folder is a record, and is sealed. Choose another.")
+    return path
+
+
+def _pool(paths: list[Path], pairs: list[str], today: datetime.date, as_json: bool) -> None:
+    from chiptrial.ml_tasks import read_workload
+    from chiptrial.pooling import pooled
+    from chiptrial.report.commands import pool_text
+
+    specs = [read_workload(path) for path in paths]
+    own = [(spec.workload.name, each.name) for spec in specs for each in spec.workload.candidates]
+    names = [*dict.fromkeys(name for _, name in own), *map("/".join, own)]
+    pool = pooled(specs, _CAPACITY.read(pairs, names), Path.cwd(), today)
+    text = pool_text(pool, specs[0].workload.costs)
+    print(json_text(pool.model_dump(mode="json")) if as_json else text)
 
 
 @dataclass(frozen=True)

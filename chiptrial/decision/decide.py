@@ -3,9 +3,10 @@
 import datetime
 from dataclasses import replace
 
-from chiptrial.decision.cost.entries import entries_of, unmeasured
+from chiptrial.decision.cost.entries import Entry, entries_of, unmeasured
 from chiptrial.decision.explain.assumptions import cost_inputs, triggers
 from chiptrial.decision.explain.capacities import break_even, flips_above_floors
+from chiptrial.decision.explain.contracts import contract_warnings
 from chiptrial.decision.explain.floors import earlier_method, floors_to_settle, grid_warnings
 from chiptrial.decision.explain.hosts import host_doubts
 from chiptrial.decision.explain.open_questions import gates_in_the_way, to_settle, why_none_wins
@@ -58,7 +59,7 @@ def decide(
 ) -> Decision:
     """A caller that already has `rank_options` of the same arguments may pass it in."""
     if context.until:
-        return _partial(workload, prices, candidates, context.until)
+        return _partial(workload, prices, candidates, context)
     ranking = ranking or rank_options(workload, prices, candidates, context, sizing=sizing)
     ranking = with_stops_checked(ranking, PROFILES[context.profile])
     inputs = stated_inputs(workload, prices)
@@ -73,7 +74,9 @@ def decide(
         *earlier_method(candidates, context, beside_newer=True),
         *to_settle(ranking, options, context),
     ]
+    flips, steady = flips_of(ranking, inputs)
     warnings = [
+        *contract_warnings(ranking, flips),
         *other_models(workload),
         *judged_by_models(workload),
         *(doubt.text for doubt in doubts if not doubt.is_open),
@@ -90,7 +93,6 @@ def decide(
     else:
         status = "provisional" if questions else "decided"
         why = why_it_wins(ranking, chances, prices.currency) + outpriced_sentence(candidates)
-    flips, steady = flips_of(ranking, inputs)
     within_reach = flips_within_reach(ranking, inputs)
     steady = [each for each in steady if all(each.input != flip.input for flip in within_reach)]
     flips = nearest_first([*flips, *above_floors])
@@ -108,7 +110,7 @@ def decide(
         break_even=break_even(ranking),
         triggers=list(triggers(ranking, flips, within_reach, context)),
         inputs=cost_inputs(ranking, inputs),
-        gates_not_applied=gates_not_applied(workload),
+        gates_not_applied=gates_not_applied(workload, context),
         costs_not_counted=costs_not_counted(options),
         warnings=warnings,
     )
@@ -126,17 +128,17 @@ def _as_priced(result: CandidateResult, ranking: Ranking) -> CandidateResult:
 
 
 def _partial(
-    workload: Workload, prices: Prices, candidates: list[CandidateResult], stage: str
+    workload: Workload, prices: Prices, candidates: list[CandidateResult], context: RecordContext
 ) -> Decision:
     return Decision(
         status="partial",
         winner=None,
-        why=f"The run stopped after its {stage} stage, so nothing was decided.",
+        why=f"The run stopped after its {context.until} stage, so nothing was decided.",
         to_settle=["Run it again without --until."],
         currency=prices.currency,
         candidates=candidates,
         options=[],
-        gates_not_applied=gates_not_applied(workload),
+        gates_not_applied=gates_not_applied(workload, context),
     )
 
 
@@ -153,53 +155,52 @@ class WhatIf(Spec):
     warnings: list[str]
 
 
-def what_if(
-    workload: Workload,
-    prices: Prices,
-    sizing: KindSizing,
-    capacities_rps: dict[str, float],
-    today: datetime.date,
-    nodes_per_run: dict[str, int] | None = None,
-) -> WhatIf:
-    ranking, options = stated_options(
-        workload, prices, sizing, capacities_rps, today, nodes_per_run
-    )
+def what_if(ranking: Ranking, prices: Prices) -> WhatIf:
+    """Of a `stated_ranking`."""
+    workload, options = ranking.workload, priced_options(ranking, prices)
     inputs = stated_inputs(workload, prices)
+    flips, _ = flips_of(ranking, inputs)
     return WhatIf(
         currency=prices.currency,
         would_win=ranking.id_of(ranking.winner),
         options=options,
-        flips=flips_of(ranking, inputs)[0],
+        flips=flips,
         break_even=break_even(ranking),
         inputs=cost_inputs(ranking, inputs),
         costs_not_counted=costs_not_counted(options),
-        warnings=[*stale_price_warnings(options), *cache_warnings(ranking.entries)],
+        warnings=[
+            *contract_warnings(ranking, flips),
+            *stale_price_warnings(options),
+            *cache_warnings(ranking.entries),
+        ],
     )
 
 
-def stated_options(
+def priced_options(ranking: Ranking, prices: Prices) -> list[Option]:
+    return [each for each in RankedOptions(ranking, prices, Odds({}, [])).options() if each.cases]
+
+
+def stated_ranking(
     workload: Workload,
     prices: Prices,
     sizing: KindSizing,
     capacities_rps: dict[str, float],
     today: datetime.date,
     nodes_per_run: dict[str, int] | None = None,
-) -> tuple[Ranking, list[Option]]:
-    """Those that can be priced, if each candidate had the stated capacity."""
+) -> Ranking:
+    """As if each candidate had the stated capacity."""
     results = [
         unmeasured(candidate, "Its capacity was stated, not measured.").model_copy(
             update={"capacity_rps": capacities_rps.get(candidate.name)}
         )
         for candidate in workload.candidates
     ]
-    entries = [
-        replace(
-            entry,
-            stated_nodes=(nodes_per_run or {}).get(entry.candidate.name, 1),
-            needs_no_capacity=entry.offer.api is not None,
-        )
-        for entry in entries_of(workload, prices, results, sizing.entry)
-    ]
+
+    def as_stated(entry: Entry) -> Entry:
+        nodes = (nodes_per_run or {}).get(entry.candidate.name, 1)
+        return replace(entry, stated_nodes=nodes, needs_no_capacity=entry.offer.api is not None)
+
+    entries = [e.changed(as_stated) for e in entries_of(workload, prices, results, sizing.entry)]
     for entry in entries:
         if entry.uncounted_tokens and (
             entry.candidate.name in capacities_rps or not capacities_rps
@@ -208,6 +209,4 @@ def stated_options(
                 f"{entry.id} is priced by tokens, and only a trial counts them. "
                 f"Add demand.{entry.uncounted_tokens[0]} to the workload."
             )
-    ranking = Ranking(workload, sizing, entries, today, admits=lambda entry: entry.is_sized)
-    options = RankedOptions(ranking, prices, Odds({}, [])).options()
-    return ranking, [each for each in options if each.cases]
+    return Ranking(workload, sizing, entries, today, admits=lambda entry: entry.is_sized)

@@ -49,7 +49,10 @@ class Fleet:
         option, workload, rent = chosen.option, chosen.stored.workload, chosen.offer.rent
         if option.cases is None or workload.kind == "edge":
             return None
-        nodes, each, capacity_rps = option.cases.base.nodes[0], option.replicas_per_node, None
+        base, high = (
+            case.owned_nodes or case.nodes for case in (option.cases.base, option.cases.high)
+        )
+        nodes, each, capacity_rps = base[0], option.replicas_per_node, None
         if workload.kind == "online":
             capacity_rps = chosen.result.capacity_rps
         follows_traffic = rent and rent.autoscale  # otherwise the whole fleet is paid for anyway
@@ -58,7 +61,7 @@ class Fleet:
             nodes=nodes,
             replicas=nodes * each,
             fewest=fewest * each,
-            most=max(nodes, *option.cases.high.nodes) * each,
+            most=max(nodes, *high) * each,
             target_rps=capacity_rps and capacity_rps * workload.sizing.max_utilization,
         )
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from chiptrial.report.spreadsheet import HEAD_ROW
 from chiptrial.report.summary import OPTIONS_SHOWN, headline, outcome_cell
 from chiptrial.report.text import amount
-from chiptrial.report.workbook import HEAD_ROW
 from chiptrial.spec.record.schema import Record
 
 log = logging.getLogger(__name__)

@@ -7,30 +7,79 @@ from chiptrial.decision.decide import WhatIf
 from chiptrial.decision.explain.diff import Difference, InputChange, Standing
 from chiptrial.decision.explain.wording import figure
 from chiptrial.printable import plain
+from chiptrial.report.plans import fleet_plan
 from chiptrial.report.source import KindReport
 from chiptrial.report.text import counted
+from chiptrial.spec.prices.schema import Prices
+from chiptrial.spec.record.pool import Pool
 from chiptrial.spec.record.schema import Cases, Flip, Option
+from chiptrial.spec.workload.costs import Costs
 
 _FLIPS_SHOWN = 8
 _ITEMISED = 4
 
 
-def cost_text(result: WhatIf, years: int, kind: KindReport) -> str:
+def cost_text(result: WhatIf, costs: Costs, prices: Prices, kind: KindReport) -> str:
     priced = [(option, option.cases) for option in result.options if option.cases]
-    heading = (
-        f"Cost over {counted(years, 'year')} in {result.currency}. "
-        "Capacities are as stated: nothing was measured."
-    )
+    heading = f"{_horizon(costs, result.currency)} Capacities are as stated: nothing was measured."
     sections = [
         [heading],
         _aligned(_totals(priced, kind)),
         _aligned(_items(priced[:_ITEMISED], kind)),
-        _verdicts(result),
+        [*_verdicts(result), *_plan(result, prices, kind)],
+        _regrets(priced),
         _flips(result.flips),
         [f"{each.candidate}: {each.detail}" for each in result.break_even],
         _omissions(result),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def pool_text(pool: Pool, costs: Costs) -> str:
+    rows = [["Offer", "Low", "Base", "High", "Nodes", "Apart", "Nodes apart"]]
+    for each in pool.options:
+        totals = (f"{total:,.2f}" for total in (each.low, each.base, each.high))
+        nodes, apart = (", ".join(map(str, n)) for n in (each.nodes, each.separate_nodes))
+        rows.append([each.offer, *totals, nodes, f"{each.separate_total:,.2f}", apart])
+    failures = [f"{each.offer} fails {gate}." for each in pool.options for gate in each.failures]
+    sections = [[_horizon(costs, pool.currency)], _aligned(rows), failures]
+    if best := next((each for each in pool.options if each.offer == pool.best_offer), None):
+        assert pool.saving is not None
+        change = (
+            f"saves {pool.saving:,.2f} on" if pool.saving >= 0 else f"adds {-pool.saving:,.2f} to"
+        )
+        apart = f"the best separate fleets, which cost {pool.separate_total:,.2f}"
+        shares = [["Workload", "Candidate", "Capacity", "Share", "Pays", "Alone"]]
+        for s in best.shares:
+            figures = f"{s.share:.1%}", f"{s.total:,.2f}", f"{s.separate_total:,.2f}"
+            shares.append([s.workload, s.candidate, s.capacity_basis, *figures])
+        sections += [[f"One fleet on {best.offer} {change} {apart}."], _aligned(shares)]
+    return "\n\n".join("\n".join(lines) for lines in (*sections, pool.warnings) if lines)
+
+
+def _horizon(costs: Costs, currency: str) -> str:
+    return (
+        f"Cost over {counted(costs.years, 'year')} in {currency}{', after tax' * bool(costs.tax)}."
+    )
+
+
+def _plan(result: WhatIf, prices: Prices, kind: KindReport) -> list[str]:
+    winner = next((each for each in result.options if each.id == result.would_win), None)
+    if not (winner and winner.cases) or winner.payment == "api":
+        return []
+    offer = next(each for each in prices.offers if each.id == winner.offer)
+    return textwrap.wrap(fleet_plan(offer, winner.cases.base, prices, kind.node_name), 100)
+
+
+def _regrets(priced: list[tuple[Option, Cases]]) -> list[str]:
+    rows = [
+        [str(option.id), *(f"{case.regret:,.2f}" for _, case in cases)]
+        for option, cases in priced[:_FLIPS_SHOWN]
+        if cases.base.regret is not None
+    ]
+    return _aligned([["Regret, above the cheapest", "Low", "Base", "High"], *rows]) * (
+        len(rows) > 1
+    )
 
 
 def _totals(priced: list[tuple[Option, Cases]], kind: KindReport) -> list[list[str]]:

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from chiptrial.decision.ranking.scoring import rank_options
+from chiptrial.decision.ranking.sizing import KindSizing
 from chiptrial.printable import plain
 from chiptrial.report.blocks import Cell, Section, Table
 from chiptrial.report.sections import assumptions, costs, disclosures, gates, resources
@@ -46,7 +48,13 @@ _BLOCK_START = re.compile(r"^(\d*)((?<!\d)[-+=]|(?<=\d)[.)](?!\S))")
 
 
 def write_reports(
-    record: Record, workload: Workload, prices: Prices, folder: Path, *, report: KindReport
+    record: Record,
+    workload: Workload,
+    prices: Prices,
+    folder: Path,
+    *,
+    report: KindReport,
+    sizing: KindSizing,
 ) -> None:
     """Write decision.md, report.html and cost.xlsx. The same arguments give the same bytes."""
     source = ReportSource(record, workload, prices, report)
@@ -58,7 +66,8 @@ def write_reports(
     )
     (folder / "decision.md").write_bytes(_markdown(record, summary, sections).encode())
     (folder / "report.html").write_bytes(page.encode())
-    write_workbook(source, summary, folder / "cost.xlsx")
+    ranking = rank_options(workload, prices, record.candidates, record.context, sizing=sizing)
+    write_workbook(source, summary, ranking, folder / "cost.xlsx")
 
 
 @functools.cache

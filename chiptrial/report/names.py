@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
+from chiptrial.decision.cost.burst import PREFIX
 from chiptrial.report.text import capital, number, percent, words
 from chiptrial.spec.prices.schema import PART_PRICES, TOKEN_PRICES, Prices
 
@@ -88,6 +89,21 @@ _INPUTS = {
     "max_rps": ("rate limit", "requests/s"),
     "max_tokens_per_minute": ("token limit", "tokens a minute"),
     "host_power_w": ("unmetered power", "W"),
+    "active_regions": ("active regions", ""),
+    "rate": ("tax rate", "%"),
+    "depreciation_years": ("depreciation", "years"),
+    "price_change_per_year": ("yearly price change", "%"),
+    "discount": ("discount", "%"),
+    "colocation_per_kw_month": ("colocation price", "$ a kW-month"),
+    "useful_life_years": ("useful life", "years"),
+    "credits.amount": ("credits", "$"),
+    "credits.expire_month": ("life of the credits", "months"),
+    "lease.monthly": ("lease payment", "$ a month"),
+    "lease.months": ("lease term", "months"),
+    "lease.buyout": ("lease buyout", "$"),
+    "commitments.hourly": ("hourly price under commitment {}", "$ an hour"),
+    "commitments.upfront": ("upfront fee under commitment {}", "$"),
+    "commitments.months": ("term of commitment {}", "months"),
 }
 _GATES = {
     "latency_ms": ("latency", "ms"),
@@ -110,6 +126,7 @@ _GATES = {
     "max_rack_units": ("rack space", "units"),
     "quota_nodes": ("quota", "nodes"),
     "budget": ("budget", "$"),
+    "max_capex": ("paid up front in a year", "$"),
     "required_by": ("time to deploy", "days"),
     "sensitivity": ("data sensitivity", ""),
     "peak_after_node_loss": ("peak after losing a node", "requests/s"),
@@ -137,11 +154,13 @@ _ITEMS = {
     "api_requests": "requests to the API",
     "reserved": "reserved rent, used",
     "idle_commitment": "reserved rent, idle",
-    "unexpired_commitment": "reserved rent owed after the horizon",
+    "unexpired_commitment": "commitment owed after the horizon",
+    "tax": "tax relief",
     "setup": "set-up",
     "on_call": "on-call",
     "exit": "exit work",
 }
+_NESTED = re.compile(r"(.+\.(?:rent|own))\.(credits|lease|commitments)(?:\.(\d+))?\.(\w+)")
 
 
 @dataclass(frozen=True)
@@ -184,7 +203,11 @@ def input_name(name: str, prices: Prices) -> Name:
     if section == "weights":
         return Name(f"Weight on {words(rest)}")
     owner, _, key = rest.rpartition(".")
+    place = 0
+    if section == "offers" and (nested := _NESTED.fullmatch(rest)):
+        owner, key, place = nested[1], f"{nested[2]}.{nested[4]}", int(nested[3] or 0)
     label, unit = _INPUTS.get(key, (words(key), ""))
+    label = label.replace("{}", str(place + 1))
     currency = prices.currency
     if section in ("offers", "candidates", "options"):
         is_measured = key in ("capacity_rps", "time_to_target_s", *TOKEN_PRICES, *PART_PRICES)
@@ -222,4 +245,6 @@ def gate_name(name: str, currency: str) -> Name:
 
 
 def item_name(item: str) -> str:
+    if item.startswith(PREFIX):
+        return f"burst: {item_name(item.removeprefix(PREFIX))}"
     return _ITEMS.get(item, words(item))

@@ -12,6 +12,7 @@ from chiptrial.spec.prices.schema import Offer, Prices
 from chiptrial.spec.profiles import PROFILES
 from chiptrial.spec.record.results import CandidateResult
 from chiptrial.spec.record.schema import CaseCost, Cases, Option, Record
+from chiptrial.spec.workload.costs import Costs
 from chiptrial.spec.workload.schema import Workload
 
 PER_REQUEST = {"per_million_requests": "Per million requests"}
@@ -61,12 +62,18 @@ class ReportSource:
 
     @property
     def discounting(self) -> str:
-        rate = self.workload.costs.discount_rate
-        return f"discounted at {rate * 100:g}% a year" if rate else "not discounted"
+        return discounting(self.workload.costs)
 
     @property
     def confidence(self) -> float:
         return PROFILES[self.record.context.profile].slo(self.workload.gates).confidence
+
+
+def discounting(costs: Costs) -> str:
+    """How every total is counted."""
+    rate, by_month = costs.discount_rate, ", month by month" * (costs.discounting == "monthly")
+    text = f"discounted at {rate * 100:g}% a year{by_month}" if rate else "not discounted"
+    return f"after {costs.tax.rate * 100:g}% tax, {text}" if costs.tax else text
 
 
 def counts_tokens(record: Record) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from chiptrial.decision.explain.wording import listed, sentence
 from chiptrial.report.blocks import Axis, Bar, Cell, Table, cells, verdict_cell
 from chiptrial.report.names import input_name, item_name
+from chiptrial.report.plans import fleet_plan
 from chiptrial.report.source import STATUSES, ReportSource, counts_tokens, gates_changed
 from chiptrial.report.text import amount, chance, commas, counted, number, percent
 from chiptrial.spec.record.schema import CaseCost, Cases, Option, Record
@@ -116,7 +117,8 @@ def outcome_cell(option: Option, record: Record) -> Cell:
 
 def options_table(source: ReportSource, shown: list[Option], title: str = "") -> Table:
     record = source.record
-    totals = [case.total for option in shown for _, case in option.cases or ()] or [1.0]
+    totals = [case.total for option in shown for _, case in option.cases or ()]
+    totals = [total for total in totals if total] or [1.0]
     # The bars show which ranges overlap. On a linear scale one dear option would hide that.
     axis = Axis("", [min(totals) / 1.1, max(totals) * 1.1], logarithmic=True)
     rows = [
@@ -133,7 +135,8 @@ def _cost(option: Option, axis: Axis) -> Cell:
     if not option.cases:
         return Cell("not priced", style="absent")
     low, base, high = (case.total for _, case in option.cases)
-    bar = Bar(axis.at(low), axis.at(high), axis.at(base), faint=option.verdict != "pass")
+    start, end, mark = (axis.at(total) if total else 0 for total in (low, high, base))
+    bar = Bar(start, end, mark, faint=option.verdict != "pass")
     return Cell(amount(base), f"{amount(low)} to {amount(high)}", bar=bar)
 
 
@@ -190,20 +193,17 @@ def _not_measured(source: ReportSource) -> Iterator[str]:
 
 
 def _fleet(source: ReportSource, winner: Option, base: CaseCost) -> str:
-    offer, nodes, kind = source.offers[winner.offer], base.nodes, source.kind
+    offer, kind = source.offers[winner.offer], source.kind
     if offer.api:
         return f"Call the hosted API ({commas([offer.instance, offer.region])}), and pay by use."
     deployment = next(c.deployment for c in source.record.candidates if c.name == winner.candidate)
     hardware = f"{offer.devices} × {offer.accelerator}" if offer.accelerator else None
     node = commas([offer.instance, hardware or counted(offer.cores or 0, "core"), offer.region])
-    later = f" in year 1 and {nodes[-1]:,} in year {len(nodes)}" if nodes[-1] != nodes[0] else ""
     takes = ""
     if base.job_hours:
         takes = f" A {kind.job_name} takes {_duration(base.job_hours[0])} at first."
-    return (
-        f"{'Buy' if offer.own else 'Rent'} {counted(nodes[0], kind.node_name)} ({node})"
-        f"{kind.fleet_purpose}{later}, running {kind.runtime(deployment)}.{takes}"
-    )
+    plan = fleet_plan(offer, base, source.prices, kind.node_name, kind.fleet_purpose)
+    return f"{plan} The {kind.node_name} ({node}) runs {kind.runtime(deployment)}.{takes}"
 
 
 def _duration(hours: float) -> str:

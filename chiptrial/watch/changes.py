@@ -11,6 +11,7 @@ from chiptrial.inputs.named_files import Place, keyed
 from chiptrial.spec.portable import comparable
 from chiptrial.spec.prices.schema import Prices
 from chiptrial.spec.record.schema import Change, ChangeKind, RecordContext, Sources
+from chiptrial.spec.workload.named_offers import named_offers
 from chiptrial.spec.workload.schema import Workload
 from chiptrial.trial.screen import NODE_FIELDS
 
@@ -27,7 +28,7 @@ _DECISION_ONLY_KEYS = {
         *("growth_per_year", "response_kb", "request_kb"),
         *("jobs_per_year", "runs_per_year", "devices", "replaced_per_year"),
     },
-    "sizing": {"spare_nodes", "spot_share", "spot_overhead"},
+    "sizing": {"spare_nodes", "spot_share", "spot_overhead", "active_regions"},
 }
 
 
@@ -73,7 +74,7 @@ class Snapshot:
 
     @functools.cached_property
     def priced(self) -> dict[str, Any]:
-        named = {offer for each in self.workload.candidates for offer in each.offers}
+        named = named_offers(self.workload, self.prices)
         tree = comparable(self.prices.model_dump(mode="json"))
         return tree | {"offers": {o["id"]: o for o in tree["offers"] if o["id"] in named}}
 

@@ -68,7 +68,15 @@ def test_every_kind_of_input_is_searched():
 def test_a_price_flips_where_the_costs_meet_and_becomes_a_trigger():
     decision = decided([offer("a", rent={"hourly": 1}), offer("b", rent={"hourly": 1.5})])
     flips = {flip.input: flip.flips_at for flip in decision.flips}
-    assert flips == pytest.approx({"offers.a.rent.hourly": 1.5, "offers.b.rent.hourly": 1})
+    assert flips == pytest.approx(
+        {
+            "offers.a.rent.hourly": 1.5,
+            "offers.b.rent.hourly": 1,
+            # With x as 1 + the change: 1 + x + x² is 3 × 1.5, and 3 / 1.5.
+            "offers.a.rent.price_change_per_year": (15**0.5 - 1) / 2 - 1,
+            "offers.b.rent.price_change_per_year": (5**0.5 - 1) / 2 - 1,
+        }
+    )
     triggers = {each.input: (each.kind, each.when, each.threshold) for each in decision.triggers}
     assert triggers["offers.a.rent.hourly"] == ("price", "above", pytest.approx(1.5))
     assert triggers["offers.b.rent.hourly"] == ("price", "below", pytest.approx(1))

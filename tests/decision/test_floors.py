@@ -299,7 +299,9 @@ def test_the_terminal_and_the_report_show_a_floor_as_at_least(tmp_path):
     medium, large = (f"{each.capacity_rps:,.0f}" for each in record.candidates)
     report, terminal = Kind.of(workload).report, io.StringIO()
     print_summary(record, tmp_path, Console(file=terminal, width=80), report=report)
-    write_reports(record, workload, prices, tmp_path, report=report)
+    write_reports(
+        record, workload, prices, tmp_path, report=report, sizing=Kind.of(workload).sizing
+    )
     files = [(tmp_path / name).read_text() for name in ("decision.md", "report.html")]
     for text in (terminal.getvalue(), *files):
         assert f"at least {large}" in text

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.long
 
 
 def test_a_device_of_half_the_speed_fails_and_the_measured_one_passes(tmp_path, monkeypatch):
-    project, out = known_devices(tmp_path / "project", {"known": 20}), tmp_path / "out"
+    project = known_devices(tmp_path / "project", {"known": 20}, sizing={"max_utilization": 0.8})
+    out = tmp_path / "out"
     monkeypatch.setenv("PYTHONPATH", str(project / "plugins"))
     record = run_json(project, "run", "--profile", "quick")
     run_json(project, "deploy", record["path"], "--out", out)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from chiptrial.errors import InputError
-from chiptrial.execution import node, shipping
+from chiptrial.execution import environments, node, shipping
 from chiptrial.execution.shipping import Shipment, mirrored
 from chiptrial.models.source import ModelSource
 from chiptrial.spec.base import Spec
@@ -34,7 +34,7 @@ class Job(Spec):
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    monkeypatch.setenv(node.FOLDER_VARIABLE, str(tmp_path / "node"))
+    monkeypatch.setenv(environments.FOLDER_VARIABLE, str(tmp_path / "node"))
     return paper_project(tmp_path / "home/project")
 
 
@@ -70,7 +70,7 @@ def test_only_what_changed_is_sent_again_and_what_is_gone_is_removed(project):
 
 @pytest.mark.parametrize("size", [0, 63, 64, 65, 128, 1000])
 def test_a_file_arrives_whole_however_it_is_cut(project, monkeypatch, size):
-    monkeypatch.setattr(shipping, "_MESSAGE_BYTES", 64)
+    monkeypatch.setattr(shipping, "MESSAGE_BYTES", 64)
     (project / "weights/a.gguf").write_bytes(content := (bytes(range(251)) * 4)[:size])
     (project / "data/reviews.csv").write_text("text,label\ngood,positive\n")
     assert (ship(project, "own")[1] / "weights/a.gguf").read_bytes() == content

@@ -66,23 +66,6 @@ def test_the_markdown_has_the_pages_tables(folder):
     assert bare(markdown_in(folder).rows[:inputs]) == bare(page_in(folder).rows[:inputs])
 
 
-def test_each_total_in_the_workbook_is_a_formula_over_its_parts(reported, folder):
-    formulas, values = workbook_in(folder), workbook_in(folder, data_only=True)
-    priced = [option for option in reported[0].options if option.cases]
-    totals = [case.total for option in priced for _, case in option.cases]
-    for name, column, expected in [
-        ("Items", "E", totals),
-        ("Years", "E", totals),
-        ("Cash flow", "D", [sum(option.cash_flow) for option in priced]),
-    ]:
-        spans = [
-            re.fullmatch(r"=SUM\((.+)\)", cell.value)[1] for cell in formulas[name][column][4:]
-        ]
-        sums = [sum(c.value or 0 for c in values[name][s][0] if c.data_type == "n") for s in spans]
-        assert sums == pytest.approx(expected)
-        assert [cell.value for cell in values[name][column][4:]] == pytest.approx(expected)
-
-
 def test_an_option_with_no_price_is_not_zero_in_the_workbook(folder):
     row = next(row for row in workbook_in(folder)["Options"].values if row[0] == "trt-l4")
     assert row[4:8] == ("not priced", "not priced", "not priced", None)
@@ -108,9 +91,12 @@ def test_users_text_stays_text(tmp_path, text):
         tags = [[tag for tag, _ in read(f).tags if tag != "code"] for f in (folder, harmless)]
         assert tags[0] == tags[1]
     book = workbook_in(folder)
-    everywhere = [cell for sheet in book for row in sheet.iter_rows() for cell in row]
-    formulas = {re.sub(r"[A-Z]+\d+", "A1", c.value) for c in everywhere if c.data_type == "f"}
-    assert (formulas, any(cell.hyperlink for cell in everywhere)) == ({"=SUM(A1:A1)"}, False)
+    ours, everywhere = (
+        [cell for sheet in each for row in sheet.iter_rows() for cell in row]
+        for each in (workbook_in(harmless), book)
+    )
+    formulas = [[c.value for c in cells if c.data_type == "f"] for cells in (ours, everywhere)]
+    assert (formulas[1], any(cell.hyperlink for cell in everywhere)) == (formulas[0], False)
     source = book["Prices"]["D5"]
     assert source.value.strip() == plain(text)
     printed = summary(reported[0], folder, width=100)

@@ -2,6 +2,7 @@
 
 import random
 
+from chiptrial.spec.prices.schema import OF_A_PURCHASE
 from support.decisions import (
     candidate,
     make_context,
@@ -92,6 +93,70 @@ def market(seed, candidates=3, gates=None):
         costs=costs | some(rng, {"discount_rate": 0.1, "model_lifetime_months": 40}),
         weights={"cost": 5} | some(rng, dict.fromkeys(("deployment_time", *CRITERIA), 2)),
     )
+    results = [measured(each, rng.uniform(40, 90), spread=0.1) for each in workload.candidates]
+    return workload, make_prices(offers, exchange_rates={"EUR": 1.1}), results
+
+
+def random_rent(rng, hourly):
+    rent = some(rng, RUNNING | {"discount": 0.3}) | {"hourly": hourly}
+    rent |= {"autoscale": rng.random() < 0.7, "price_change_per_year": maybe(rng, -0.3, 0.1)}
+    if rng.random() < 0.4:
+        rent["credits"] = {"amount": rng.uniform(100, 30_000), "expire_month": rng.randint(1, 40)}
+    rent["commitments"] = []
+    for months in rng.sample([6, 12, 12, 18, 24, 36, 60], rng.randint(0, 3)):
+        rate, prepaid = hourly * rng.uniform(0.4, 0.85), rng.choice([0, 0.5, 1])
+        fees = {"upfront": rate * prepaid * 730 * months, "hourly": rate * (1 - prepaid)}
+        rent["commitments"].append({"months": months} | fees)
+    return rent
+
+
+def random_ownership(rng):
+    of_the_site = {"colocation_per_kw_month": 150, "electricity_per_kwh": 0.2}
+    own = some(rng, RUNNING | OWNED | of_the_site) | {"power_w": 200, "idle_power_w": 70}
+    own |= {"pue": maybe(rng, 1.1, 1.6), "price_change_per_year": maybe(rng, -0.3, 0.1)}
+    own["useful_life_years"] = rng.choice([None, 2, 3, 4])
+    if rng.random() < 0.6:
+        return own | {"purchase": rng.uniform(1500, 4000), "cold_spares": rng.choice([None, 1])}
+    months = rng.choice([m for m in (12, 18, 24, 36) if m <= 12 * (own["useful_life_years"] or 3)])
+    lease = {"monthly": rng.uniform(50, 150), "months": months, "buyout": maybe(rng, 0, 500)}
+    return {key: own[key] for key in own.keys() - set(OF_A_PURCHASE)} | {"lease": lease}
+
+
+def maybe(rng, low, high):
+    return rng.choice([None, rng.uniform(low, high)])
+
+
+def contracts(seed, **changes):
+    """A small fleet on every kind of contract. `c` bursts to its own offer, `d` and an API."""
+    rng = random.Random(seed)
+    api = {"per_million_requests": rng.uniform(0.5, 3), "network_per_month": 10}
+    offers = [
+        offer("rented", rent=random_rent(rng, rng.uniform(0.2, 0.6))),
+        offer("other", cores=2, currency="EUR", rent=random_rent(rng, rng.uniform(0.4, 1))),
+        offer("hosted", api=api),
+        offer("owned", own=random_ownership(rng), lead_time_days=rng.choice([0, 45, 400])),
+    ]
+    for name in ("rented", "other", "hosted"):
+        own = random_ownership(rng) | {"burst_to": name, "bridge_hourly": None}
+        offers.append(offer(f"and-{name}", own=own, lead_time_days=rng.choice([0, 0, 45, 400])))
+    ids = [each["id"] for each in offers if each["id"] not in ("other", "hosted")]
+    endpoint = {"target": "endpoint", "settings": {"url": "http://127.0.0.1:1", "model": "m"}}
+    candidates = [
+        candidate("c", ids, effort=some(rng, EFFORT)),
+        candidate("d", ["other"], effort=some(rng, EFFORT)),
+        candidate("e", ["hosted"], **endpoint),
+    ]
+    profile, peak_rps = [rng.choice([1, 2, 4, 4, 8]) for _ in range(24)], rng.uniform(60, 160)
+    demand = {"peak_rps": peak_rps, "hourly_profile": profile, "response_kb": 0.3}
+    demand["daily_requests"] = peak_rps * 3600 * sum(profile) / max(profile)
+    demand["growth_per_year"] = rng.choice([0, rng.uniform(-0.3, 0.3)])
+    costs = {"years": rng.randint(1, 5), "electricity_per_kwh": 0.15, "engineer_day": 80}
+    costs |= {"discounting": rng.choice(["yearly", "monthly"])} | some(rng, {"discount_rate": 0.2})
+    if rng.random() < 0.5:
+        costs["tax"] = {"rate": rng.uniform(0.1, 0.4), "depreciation_years": rng.randint(1, 6)}
+    sizing = {"spare_nodes": rng.randint(0, 1), "active_regions": rng.choice([None, None, 3])}
+    stated = {"demand": demand, "costs": costs, "sizing": sizing}
+    workload = make_workload(candidates, **stated | changes)
     results = [measured(each, rng.uniform(40, 90), spread=0.1) for each in workload.candidates]
     return workload, make_prices(offers, exchange_rates={"EUR": 1.1}), results
 

@@ -145,7 +145,8 @@ def crowded_trial(candidates=10, offers=20):
 
 def written(reported, folder):
     folder.mkdir(exist_ok=True, parents=True)
-    write_reports(*reported, folder, report=Kind.of(reported[1]).report)
+    kind = Kind.of(reported[1])
+    write_reports(*reported, folder, report=kind.report, sizing=kind.sizing)
     return folder
 
 

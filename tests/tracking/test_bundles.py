@@ -45,7 +45,7 @@ def unlisted(members):
 
 def found(project):
     context = subject_of(project / "workload.yaml")
-    return find_evidence(project, context, context.spec.workload.candidates[1], on_ray=False)
+    return find_evidence(project, context, context.spec.workload.candidates[1], earlier_on=[])
 
 
 def test_every_file_of_the_evidence_arrives_in_its_place(project, tmp_path):

@@ -17,6 +17,7 @@ from chiptrial.decision.candidates import results_of
 from chiptrial.decision.decide import decide
 from chiptrial.kinds import Kind
 from chiptrial.report.files import write_reports
+from chiptrial.spec.record.rentals import TrialCost
 from chiptrial.spec.record.schema import RunCause, Sources
 from chiptrial.tasks.evidence import copy_evidence
 from chiptrial.tasks.record import with_lineage
@@ -41,7 +42,10 @@ def decided_again(project):
     results = results_of(old.workload, context, evidence, judge=kind.judge)
     decision = decide(old.workload, old.prices, results, context, sizing=kind.sizing)
     evaluation = SimpleNamespace(
-        request=SimpleNamespace(run_cause=RunCause(), ray=None),
+        request=SimpleNamespace(run_cause=RunCause(), ray=None, rent=None, stops_at=None),
+        sent={},
+        carried_cost=TrialCost(rentals=[], api_spend=None, total=0),
+        is_rescoring=False,
         sources=Sources(),
         trials=[],
         project=project,
@@ -49,7 +53,7 @@ def decided_again(project):
     )
     made = records.make_record("sentiment", decision, context, old.record.provenance)
     made = with_lineage(evaluation, made, draft)
-    write_reports(made, old.workload, old.prices, draft, report=kind.report)
+    write_reports(made, old.workload, old.prices, draft, report=kind.report, sizing=kind.sizing)
     return records.publish(draft, made, project)
 
 

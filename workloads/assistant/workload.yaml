@@ -33,6 +33,7 @@ faults:
   - kind: overload  # a hosted API has no replica that we could kill
 
 costs:
+  discounting: monthly  # applies once you state a discount_rate
   engineer_day: 700
 
 candidates:

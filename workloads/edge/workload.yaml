@@ -29,6 +29,7 @@ gates:
     max_power_w: 20         # from a meter if this host has one, else the offer's power_w
 
 costs:
+  discounting: monthly  # applies once you state a discount_rate
   electricity_per_kwh: 0.22
   engineer_day: 700
 

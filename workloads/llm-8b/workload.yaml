@@ -54,6 +54,7 @@ search:
 timeouts: {start_s: 3600, request_s: 300}  # TPUs and Trainium compile as the server starts
 
 costs:
+  discounting: monthly  # applies once you state a discount_rate
   engineer_day: 700
 
 # vLLM pins its own PyTorch. On each host, install that device's build of it beside this file

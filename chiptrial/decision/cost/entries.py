@@ -1,7 +1,9 @@
 """An option before it is priced: a candidate, its result and one of its offers."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 from chiptrial.decision.cost.power import Draw, node_draw
 from chiptrial.errors import InputError
@@ -12,6 +14,7 @@ from chiptrial.spec.record.results import CandidateResult
 from chiptrial.spec.record.schema import OptionId
 from chiptrial.spec.workload.faults import AvailabilityGate
 from chiptrial.spec.workload.gates import GateResult, Gates, Verdict
+from chiptrial.spec.workload.named_offers import burst_candidates
 from chiptrial.spec.workload.schema import Workload
 from chiptrial.stats.fleet import measured_outage_s
 
@@ -29,10 +32,20 @@ class Entry:
     demand: AnyDemand
     stated_nodes: int = 1  # that one unit of work takes, where that was not measured
     needs_no_capacity: bool = False  # a hosted API, when only its cost is asked for
+    partner: "Entry | None" = None  # the option that it bursts to
+    is_cooled: ClassVar[bool] = True
 
     @property
     def id(self) -> OptionId:
         return OptionId(candidate=self.candidate.name, offer=self.offer.id)
+
+    @property
+    def sides(self) -> tuple["Entry", ...]:
+        return (self, self.partner) if self.partner else (self,)
+
+    def changed(self, change: Callable[["Entry"], "Entry"]) -> "Entry":
+        """With its partner changed alike."""
+        return replace(change(self), partner=self.partner and change(self.partner))
 
     @property
     def capacity_rps(self) -> float | None:
@@ -52,6 +65,11 @@ class Entry:
         if capacity and capacity.replica_cores:
             return not cores or cores > _LIKE_CORES * capacity.replica_cores * self.replicas
         return self.result.is_floor
+
+    @property
+    def floors(self) -> set[str]:
+        """The candidates in its fleet whose capacity is one."""
+        return {side.candidate.name for side in self.sides if side.is_floor}
 
     @property
     def replicas(self) -> int:
@@ -87,7 +105,8 @@ class Entry:
     @property
     def is_sized(self) -> bool:
         has_fleet = self.needs_no_capacity or (self.capacity_rps and self.replicas)
-        return bool(has_fleet and not self.uncounted_tokens)
+        can_burst = self.partner is None or self.partner.is_sized
+        return bool(has_fleet and can_burst and not self.uncounted_tokens)
 
     @property
     def measured_tokens(self) -> dict[str, float]:
@@ -151,13 +170,17 @@ def entries_of(
     """Sorted by name, so that the order of the files never settles an exact tie."""
     by_name = {result.name: result for result in results}
     offers = {offer.id: offer for offer in prices.offers}
-    entries = []
-    for candidate in sorted(workload.candidates, key=lambda each: each.name):
+    candidates = sorted(workload.candidates, key=lambda each: each.name)
+
+    def entry_of(candidate: Candidate, name: str) -> Entry:
         result = by_name.get(candidate.name) or unmeasured(candidate, "It has no evidence.")
-        for offer in (offers[name] for name in sorted(candidate.offers)):
-            rate = _exchange_rate(prices, offer)
-            entries.append(entry(candidate, result, offer, rate, workload.demand))
-    return entries
+        offer, partner = offers[name], None
+        if offer.own and (rented := offer.own.burst_to):
+            partner = entry_of(burst_candidates(candidate, rented, candidates)[0], rented)
+        rate = _exchange_rate(prices, offer)
+        return entry(candidate, result, offer, rate, workload.demand, partner=partner)
+
+    return [entry_of(each, name) for each in candidates for name in sorted(each.offers)]
 
 
 def _exchange_rate(prices: Prices, offer: Offer) -> float:

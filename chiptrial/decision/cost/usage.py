@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from chiptrial.decision.cost.entries import Entry
-from chiptrial.decision.cost.table import DAYS_PER_YEAR, CostTable
+from chiptrial.decision.cost.table import DAYS_PER_YEAR, CostTable, Indices
 from chiptrial.spec.evidence.tables import Flags, Floats
 from chiptrial.spec.kinds.base import HOURS_PER_YEAR
 from chiptrial.spec.workload.gates import Gates
 
-ALL_YEARS = slice(None)
+KB_PER_GB = 1e6
 ONE = np.ones((1, 1))
 ZERO = np.zeros((1, 1))
 
@@ -51,6 +51,8 @@ class FleetUsage(ABC):
 
     table: CostTable
     case: float | Floats = 1.0  # demand as a multiple of the forecast
+    share: float | Floats = 1.0  # of that demand, which this part of a mixed fleet serves
+    held: Floats | None = None  # the nodes of such a part, where its demand does not set them
 
     @property
     @abstractmethod
@@ -67,6 +69,11 @@ class FleetUsage(ABC):
     def nodes_needed(self) -> Floats:
         """At once, with spares."""
 
+    @property
+    def working_nodes(self) -> Floats:
+        """Those without which the peak is not served."""
+        return self.nodes_needed - self.table["spare_nodes"]
+
     def limits(self, stated: Gates) -> list[FleetLimit]:
         """Its kind's gates that move with the fleet."""
         return []
@@ -76,7 +83,21 @@ class FleetUsage(ABC):
         return {"per_million_requests": per_million}
 
     def discounted(self, by_year: Floats, option: int) -> float:
-        return float((by_year * self.table.discount)[:, 0, option].sum())
+        return float(by_year[:, 0, option] @ self.table.discount[:, 0, 0])
+
+    def only(self, options: Indices) -> Self:
+        """Of the forecast."""
+        return replace(self, table=self.table.only(options))
+
+    def split(self, owned: Floats) -> tuple["FleetUsage", "FleetUsage"]:
+        """What so many nodes serve, and what the options that they burst to are left with."""
+        left = self.share_beyond(owned) * self.table["bursts"]
+        rented = replace(self, table=self.table.partner, share=left)
+        return replace(self, share=1 - left, held=owned), rented
+
+    def share_beyond(self, nodes: Floats) -> Floats:
+        """Of each year's work, which so many owned nodes cannot take."""
+        raise NotImplementedError
 
     def on_nodes(self, threshold: Floats) -> Floats:
         """A limit that does not apply to a hosted API."""
@@ -90,7 +111,8 @@ class FleetUsage(ABC):
 
     def scaled(self, stated: Floats) -> Floats:
         """A figure of the first year's forecast, in each year of this case."""
-        return stated * self.case * (1 + self.table["growth_per_year"]) ** self.table.year
+        growth = (1 + self.table["growth_per_year"]) ** self.table.year
+        return stated * self.case * growth * self.share
 
     @cached_property
     def peak_nodes(self) -> Floats:
@@ -99,22 +121,28 @@ class FleetUsage(ABC):
     @cached_property
     def fleet(self) -> Floats:
         """The nodes held at peak. An owned fleet never shrinks."""
+        if self.held is not None:
+            return self.held
+        if not self.table.has("owned"):
+            return self.peak_nodes
         at_least_day_one = np.maximum(self.peak_nodes, self.forecast.peak_nodes[0])
         owned = np.maximum.accumulate(at_least_day_one, axis=0)
         return np.where(self.table["owned"], owned, self.peak_nodes)
 
     @cached_property
     def bought(self) -> Floats:
-        return np.diff(self.fleet, axis=0, prepend=0)
+        return np.diff(self.fleet, axis=-3, prepend=0)
 
     @cached_property
     def running(self) -> Floats:
         """The nodes that run in each part of the year, along an extra first axis."""
         return self.fleet[None]
 
-    def over_the_year(self, by_part: Floats, years: slice = ALL_YEARS) -> Floats:
-        """Node-hours, from nodes shaped like `running`, or like those years of it."""
+    def over_the_year(self, by_part: Floats | Flags) -> Floats:
+        """Node-hours, from nodes shaped like `running`."""
         hours = np.array(list(self.table.hours_by_share.values())) * DAYS_PER_YEAR
+        if len(by_part) == 1:
+            return np.asarray(by_part[0] * hours.sum())
         total: Floats = np.einsum("p,p...->...", hours, by_part)
         return total
 
@@ -127,8 +155,12 @@ class FleetUsage(ABC):
         return self.fleet * 12
 
     @property
-    def node_price(self) -> Floats:
-        return self.table["purchase"] * self.table["priced_units"]
+    def response_gb(self) -> Floats:
+        return self.requests * (self.table["response_kb"] / KB_PER_GB)
+
+    @property
+    def transferred_gb(self) -> Floats:
+        return self.response_gb + self.requests * (self.table["request_kb"] / KB_PER_GB)
 
     @cached_property
     def busy_hours(self) -> Floats:
@@ -175,10 +207,6 @@ class FleetUsage(ABC):
         """As many as would cost the same at a hosted API's list prices."""
         return self.requests
 
-    @property
-    def pue(self) -> Floats:
-        return self.table["pue"]
-
     @cached_property
     def node_kwh(self) -> Floats:
         """What the nodes draw, before cooling."""
@@ -196,18 +224,42 @@ class FleetUsage(ABC):
         return np.diff(np.ceil(lifetimes), axis=0, prepend=0)
 
     @property
-    def first_year(self) -> Floats:
-        return np.where(self.table.year == 0, 1.0, 0.0)
+    def every_year(self) -> Floats:
+        return np.ones_like(self.table.year)
+
+    @property
+    def months(self) -> Floats:
+        return 12 * self.every_year
 
     @property
     def last_year(self) -> Floats:
         return np.where(self.table.year == self.table.years - 1, 1.0, 0.0)
 
+    @cached_property
+    def is_open(self) -> Floats:
+        """Whether the offer is in use. A part of a mixed fleet may not be."""
+        if self.table.is_partner:
+            return np.where(self.fleet + self.share, 1.0, 0.0)
+        if self.held is None:
+            return self.every_year
+        return np.where(self.table["bursts"], self.held > 0, 1.0)
+
     @property
-    def bridged_hours(self) -> Floats:
-        """Rented until the first nodes arrive."""
-        waiting = np.clip(self.table["lead_time_days"] / DAYS_PER_YEAR - self.table.year, 0, 1)
-        return self.fleet * waiting * HOURS_PER_YEAR
+    def open_months(self) -> Floats:
+        return 12 * self.is_open
+
+    @property
+    def opened(self) -> Floats:
+        return np.diff(self.is_open, axis=-3, prepend=0)
+
+    @property
+    def closed(self) -> Floats:
+        return self.is_open * self.last_year
+
+
+def pue_of(inputs: Any) -> Any:
+    """An offer's own, else the workload's."""
+    return inputs["own.pue"] + inputs["pue"] * inputs["has_shared_pue"]
 
 
 def lost_to_interruptions(per_hour: Floats, saved_every_h: Floats, restart_h: Floats) -> Floats:
@@ -260,9 +312,9 @@ class JobUsage(FleetUsage):
     def start_hours(self) -> Floats:
         return self.table["startup_s"] / 3600 + self._node_start_hours
 
-    def over_the_year(self, by_part: Floats, years: slice = ALL_YEARS) -> Floats:
+    def over_the_year(self, by_part: Floats | Flags) -> Floats:
         """Without the hours lost to interruptions, which the price of spot hours carries."""
-        hours: Floats = by_part[0] * self._hours_held[years]
+        hours: Floats = by_part[0] * self._hours_held
         return hours
 
     @property

@@ -11,7 +11,7 @@ from chiptrial.spec.workload.cost_inputs import StatedInput
 
 def cost_inputs(ranking: Ranking, inputs: dict[str, StatedInput]) -> list[CostInput]:
     """Every input that counts, marked measured, quoted or assumed."""
-    offers = {entry.offer.id: entry.offer for entry in ranking.entries}
+    offers = {side.offer.id: side.offer for entry in ranking.entries for side in entry.sides}
     marked = list(_measured(ranking))
     weights, replaced = ranking.workload.weights, set(_replaced_by_measurement(ranking))
     for each in (each for each in inputs.values() if each.name not in replaced):
@@ -60,7 +60,8 @@ def _replaced_by_measurement(ranking: Ranking) -> Iterator[str]:
             yield f"demand.{key}"
     unmetered = {e.offer.id for e in entries if e.draw is None or e.draw.basis == "stated"}
     for offer in (entry.offer for entry in entries if entry.offer.id not in unmetered):
-        yield f"offers.{offer.id}.{offer.payment}.power_w"
+        if not (offer.own and offer.own.colocation_per_kw_month):
+            yield f"offers.{offer.id}.{offer.payment}.power_w"
 
 
 def triggers(

@@ -16,7 +16,7 @@ _NEVER = "No capacity would make it win, so a trial is not worth its cost."
 def flips_within_intervals(ranking: Ranking) -> list[Flip]:
     """Fleets are sized by a capacity's lower bound, but by its estimate in a smoke run."""
     by_candidate = _by_candidate(ranking, ranking.contenders)
-    entries = {name: ranking.entries[options[0]] for name, options in by_candidate.items()}
+    entries = {name: ranking.by_candidate[name] for name in by_candidate}
     floors = _floors(ranking)  # `flips_above_floors` has their upper side
     intervals = {
         name: (sized_by, interval[0], sized_by if name in floors else interval[2])
@@ -28,7 +28,7 @@ def flips_within_intervals(ranking: Ranking) -> list[Flip]:
     names = list(intervals)
     sized, lower, upper = np.array(list(intervals.values())).T
     lower = np.maximum(lower, sized / FOLD)  # a bound of zero sizes no fleet
-    sweep = Sweep(ranking, "capacity_rps", [by_candidate[name] for name in names])
+    sweep = Sweep.of_capacities(ranking, {name: by_candidate[name] for name in names})
     return [
         _flip(ranking, names[index], sized[index], crossing)
         for end in (upper, lower)
@@ -44,9 +44,9 @@ def flips_above_floors(ranking: Ranking) -> list[Flip]:
     """
     if not (floors := _floors(ranking)):
         return []
-    sized = ranking.table["capacity_rps"][0, [options[0] for options in floors.values()]]
+    sized = np.array([ranking.by_candidate[name].capacity_rps or 1.0 for name in floors])
     grid = np.geomspace(sized, np.maximum(_ample_rps(ranking), sized * FOLD), 256)
-    crossings = Sweep(ranking, "capacity_rps", list(floors.values())).crossings(grid)
+    crossings = Sweep.of_capacities(ranking, floors).crossings(grid)
     return [
         _flip(ranking, name, sized[index], crossing)
         for index, (name, options) in enumerate(floors.items())
@@ -64,8 +64,11 @@ def _flip(ranking: Ranking, candidate: str, sized_rps: float, crossing: Crossing
 
 
 def _floors(ranking: Ranking) -> dict[str, Indices]:
-    options = [option for option in ranking.contenders if ranking.entries[option].is_floor]
-    return _by_candidate(ranking, np.array(options))
+    floors = {
+        name: [option for option in options if name in ranking.entries[option].floors]
+        for name, options in _by_candidate(ranking, ranking.contenders).items()
+    }
+    return {name: np.array(options) for name, options in floors.items() if options}
 
 
 def _ample_rps(ranking: Ranking) -> float:
@@ -84,11 +87,13 @@ def break_even(ranking: Ranking) -> list[BreakEven]:
         and not entry.uncounted_tokens  # there is no price to compare
     ]
     hopeful = _by_candidate(ranking, np.array([o for o in waiting if _could_pass(ranking, o)]))
+    names = dict.fromkeys(ranking.entries[option].candidate.name for option in waiting)
+    hopeful = {name: options for name, options in hopeful.items() if name in names}
     found = {each.candidate: each for each in _least_to_win(ranking, hopeful)}
     barred = "None of its offers passes the gates on an option, whatever its capacity."
     return [
         found.get(name) or BreakEven(candidate=name, offer=None, capacity_rps=None, detail=barred)
-        for name in _by_candidate(ranking, np.array(waiting))
+        for name in names
     ]
 
 
@@ -109,7 +114,7 @@ def winner_if_faster(ranking: Ranking, candidate: str, times: float) -> int:
     if not options.size:
         return ranking.winner
     grid = (from_rps or _ample_rps(ranking)) * np.linspace(1, times, 32)[:, None]
-    winners = Sweep(ranking, "capacity_rps", [options]).winners(grid)[:, 0]
+    winners = Sweep.of_capacities(ranking, {candidate: options}).winners(grid)[:, 0]
     return int(next((each for each in winners if each != ranking.winner), ranking.winner))
 
 
@@ -120,7 +125,9 @@ def _by_candidate(ranking: Ranking, options: Indices) -> dict[str, Indices]:
 
 def _could_pass(ranking: Ranking, option: int) -> bool:
     fixed = all(gate.verdict in ("pass", "not_measured") for gate in ranking.fixed_gates[option])
-    return fixed and bool(ranking.judgeable[option])
+    entry = ranking.entries[option]
+    can_burst = all(side.candidate is entry.candidate or side.is_sized for side in entry.sides)
+    return fixed and can_burst and bool(ranking.judgeable[option])
 
 
 def _least_to_win(ranking: Ranking, hopeful: dict[str, Indices]) -> Iterator[BreakEven]:
@@ -128,7 +135,7 @@ def _least_to_win(ranking: Ranking, hopeful: dict[str, Indices]) -> Iterator[Bre
         return
     least = ranking.bills["base"].usage.peak_rps.max() / 1e6  # a million replicas at peak
     grid = np.geomspace(least, _ample_rps(ranking), 64)[:, None].repeat(len(hopeful), axis=1)
-    sweep = Sweep(ranking, "capacity_rps", list(hopeful.values()))
+    sweep = Sweep.of_capacities(ranking, hopeful)
     at_least = sweep.winners(grid[:1])[0]
     crossings = sweep.crossings(grid)
     for index, name in enumerate(hopeful):

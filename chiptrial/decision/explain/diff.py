@@ -16,6 +16,7 @@ from chiptrial.spec.processor import NOT_RECORDED, Processor
 from chiptrial.spec.record.results import CandidateResult
 from chiptrial.spec.record.schema import OptionId, Record, Status
 from chiptrial.spec.workload.gates import Verdict
+from chiptrial.spec.workload.named_offers import named_offers
 from chiptrial.spec.workload.schema import Workload
 
 Place = tuple[str, ...]
@@ -85,7 +86,7 @@ class Side:
         context = self.record.context
         tree = self.workload.model_dump(mode="json") | self.prices.model_dump(mode="json")
         tree["candidates"] = {each["name"]: each for each in tree["candidates"]}
-        named = {offer for each in self.workload.candidates for offer in each.offers}
+        named = named_offers(self.workload, self.prices)
         tree["offers"] = {each["id"]: each for each in tree["offers"] if each["id"] in named}
         tree["model"]["commit"] = context.model.commit
         for name, model in context.own_models.items():
@@ -171,6 +172,9 @@ def _is_decisive(place: Place, old: Side, new: Side) -> bool:
         return False
     # Scores are independent, so no change to a third option puts one of these above the other.
     concerned = {name for each in winners if each for name in (each.candidate, each.offer)}
+    for option in (*old.record.options, *new.record.options):
+        if option.id in winners and option.cases and (burst := option.cases.base.burst):
+            concerned |= {burst.to.candidate, burst.to.offer}
     if place[0] in ("offers", "candidates", "evidence") and place[1] not in concerned:
         return False
     if place[0] == "evidence" and (

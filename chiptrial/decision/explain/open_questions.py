@@ -115,11 +115,13 @@ def _open_intervals(ranking: Ranking) -> Iterator[str]:
 
 def _other_nodes(ranking: Ranking) -> Iterator[str]:
     entries = [ranking.entries[option] for option in ranking.passing]
-    if entries and (mismatches := node_mismatches(entries[0])):
-        yield (
-            f"The node priced for {entries[0].id} is not shown to be the one measured: "
-            f"{'; '.join(mismatches)}. Measure on that node, and name its processor in the offer."
-        )
+    for side in entries[0].sides if entries else ():
+        if mismatches := node_mismatches(side):
+            yield (
+                f"The node priced for {side.id} is not shown to be the one measured: "
+                f"{'; '.join(mismatches)}. "
+                "Measure on that node, and name its processor in the offer."
+            )
     if others := [str(entry.id) for entry in entries[1:] if node_mismatches(entry)]:
         yield (
             f"Other nodes priced are not shown to be those measured: {listed(others)}. "

@@ -7,71 +7,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
-from chiptrial.decision.cost.bill import LABOUR_ITEMS, Bill, CashFlow
 from chiptrial.decision.cost.entries import Entry
+from chiptrial.decision.cost.items import LABOUR_ITEMS
+from chiptrial.decision.explain.cases import CaseCosts
+from chiptrial.decision.explain.contracts import contract_notes
 from chiptrial.decision.explain.wording import against_winner, listed, sentence
 from chiptrial.decision.gates.options import host_notes, limit_gates, node_mismatches
 from chiptrial.decision.ranking.scoring import Ranking
 from chiptrial.decision.sensitivity.odds import Odds
-from chiptrial.spec.evidence.tables import Floats
 from chiptrial.spec.prices.schema import PART_PRICES, Prices
-from chiptrial.spec.record.schema import CaseCost, Cases, Option, Payback, PriceOrigin
+from chiptrial.spec.record.schema import Cases, Option, Payback, PriceOrigin
 from chiptrial.spec.workload.gates import GateResult, Verdict, worst
-from chiptrial.spec.workload.schema import Workload
 
 _VERDICT_ORDER = ("pass", "inconclusive", "not_measured", "fail")
 _LIKE_TOKENS = 0.1
 _FLOOR = " Its capacity is a floor, so its fleet and cost may be lower."
-
-
-class CaseCosts:
-    """One demand case, for every option."""
-
-    def __init__(self, bill: Bill, workload: Workload) -> None:
-        usage, table = bill.usage, bill.usage.table
-        self._workload = workload
-        self._by_year = bill.by_year[:, 0].T.tolist()
-        self._nodes = usage.fleet[:, 0].T.astype(int).tolist()
-        reserved = np.broadcast_to(bill.rental.reserved_nodes, usage.fleet.shape)
-        self._reserved = reserved[:, 0].T.astype(int).tolist()
-        self._items = {name: _summed(cost * table.discount) for name, cost in bill.items.items()}
-        self._totals = _summed(bill.by_year)
-        self._served = _summed(usage.requests * table["success_share"] * table.discount)
-        self._busy_hours = _summed(usage.busy_hours)
-        self._paid_hours = _summed(bill.rental.paid_hours)
-        self._energy_kwh = _summed(usage.node_kwh * usage.pue)
-        self._node_hours = _summed(usage.node_hours + bill.rental.lost_hours)
-        self._usage = usage
-
-    def of(self, option: int, entry: Entry) -> CaseCost:
-        per_million = self._totals[option] / self._served[option] * 1e6
-        energy_kwh = self._energy_kwh[option] if entry.draw else None
-        paid_hours = self._paid_hours[option]
-        kg_per_kwh = entry.offer.carbon_kg_per_kwh
-        if kg_per_kwh is None:
-            kg_per_kwh = self._workload.costs.carbon_kg_per_kwh
-        # A server that counted its output alone gave no total.
-        given, output = entry.tokens("input_tokens"), entry.tokens("output_tokens")
-        tokens = 0 if entry.result.generation and not given else given + output
-        items = {name: cost[option] for name, cost in self._items.items()}
-        # What is left by rounding alone must not appear on one machine and not on another.
-        least_shown = self._totals[option] * 1e-12
-        return CaseCost(
-            total=self._totals[option],
-            nodes=self._nodes[option],
-            items={name: cost for name, cost in items.items() if abs(cost) > least_shown},
-            by_year=self._by_year[option],
-            reserved_nodes=self._reserved[option],
-            utilization=self._busy_hours[option] / paid_hours if paid_hours else None,
-            node_hours=None if entry.offer.api else self._node_hours[option],
-            per_million_output_tokens=per_million / output if output else None,
-            per_million_total_tokens=per_million / tokens if tokens else None,
-            energy_kwh=energy_kwh,
-            carbon_kg=energy_kwh * kg_per_kwh if energy_kwh and kg_per_kwh is not None else None,
-            **self._usage.unit_costs(option, self._totals[option], per_million),
-        )
 
 
 @dataclass(frozen=True)
@@ -96,14 +46,16 @@ class RankedOptions:
         passes = self._verdicts[option] == "pass"
         workload, effort = ranking.workload, entry.candidate.effort
         has_rate = workload.costs.engineer_day is not None
-        labour = [i.name for i in LABOUR_ITEMS if not (has_rate and getattr(effort, i.price))]
+        labour = [i.name for i in LABOUR_ITEMS if not (has_rate and getattr(effort, i.key))]
         behind = ranking.merits[option] - ranking.merits[ranking.winner] if passes else None
         cases = {c: costs.of(option, entry) for c, costs in self._costs.items() if entry.is_sized}
+        notes = [*node_mismatches(entry), *host_notes(entry), *entry.offer.notes]
+        notes += contract_notes(ranking, option) if cases else ()
         return Option(
             candidate=entry.candidate.name,
             offer=entry.offer.id,
             verdict=self._verdicts[option],
-            reason=self._reason(option) + _FLOOR * (entry.is_floor and entry.is_sized),
+            reason=self._reason(option) + _FLOOR * bool(entry.floors and entry.is_sized),
             payment=entry.offer.payment,
             price=self._price(entry),
             replicas_per_node=entry.replicas,
@@ -112,13 +64,11 @@ class RankedOptions:
             score=None if behind is None else math.exp(behind),
             win_probability=self.odds.win_probability.get(option) if passes else None,
             cases=Cases(**cases) if cases else None,
-            cash_flow=self._cash_flow.monthly(option) if entry.is_sized else [],
+            cash_flow=self._cash_flows[option] if entry.is_sized else [],
             payback=self._payback(option),
             power=entry.draw.recorded() if entry.draw else None,
             not_counted=[*ranking.sizing.unpriced_items(entry, workload), *labour],
-            notes=[
-                *map(sentence, (*node_mismatches(entry), *host_notes(entry), *entry.offer.notes))
-            ],
+            notes=[*map(sentence, notes)],
         )
 
     def _price(self, entry: Entry) -> PriceOrigin:
@@ -159,12 +109,16 @@ class RankedOptions:
 
     @cached_property
     def _costs(self) -> dict[str, CaseCosts]:
-        bills = self.ranking.bills
-        return {case: CaseCosts(bill, self.ranking.workload) for case, bill in bills.items()}
+        ranking = self.ranking
+        return {
+            case: CaseCosts(bill, ranking.workload, ranking.passing)
+            for case, bill in ranking.bills.items()
+        }
 
     @cached_property
-    def _cash_flow(self) -> CashFlow:
-        return CashFlow.of(self.ranking.bills["base"])
+    def _cash_flows(self) -> list[list[float]]:
+        paid: list[list[float]] = self.ranking.bills["base"].cash_flow.sum(axis=1)[:, 0].T.tolist()
+        return paid
 
     @cached_property
     def _cheapest_rented(self) -> dict[str, int]:
@@ -181,7 +135,8 @@ class RankedOptions:
         rented = self._cheapest_rented.get(entry.candidate.name)
         if rented is None or not entry.offer.own or not entry.is_sized:
             return None
-        return self._cash_flow.payback(option, rented, self.ranking.entries[rented].offer.id)
+        rented_offer = self.ranking.entries[rented].offer.id
+        return self.ranking.bills["base"].payback(option, rented, rented_offer)
 
 
 def _candidate_reason(entry: Entry) -> str:
@@ -247,8 +202,3 @@ def _stale(offers: str, as_of: datetime.date | None) -> str:
         f"The prices of {offers} have no date of their own. Check them, then set as_of and drop "
         "any as_of_guessed, or import them with --as-of."
     )
-
-
-def _summed(by_year: Floats) -> list[float]:
-    totals: list[float] = by_year.sum(axis=0)[0].tolist()
-    return totals

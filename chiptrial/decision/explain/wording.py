@@ -66,9 +66,10 @@ def advantages(ranking: Ranking, option: int, rival: int) -> list[str]:
 def why_it_wins(ranking: Ranking, odds: Odds, currency: str) -> str:
     winner, years = ranking.winner, ranking.table.years
     low, base, high = (money(ranking.total(winner, case), currency) for case in ranking.bills)
+    after_tax = " after tax" if ranking.workload.costs.tax else ""
     sentences = [
         f"{ranking.id_of(winner)} passes every gate and costs {base} over {years} "
-        f"year{'s' * (years > 1)} ({low} if demand is low, {high} if it is high).",
+        f"year{'s' * (years > 1)}{after_tax} ({low} if demand is low, {high} if it is high).",
         _against_the_rest(ranking, currency),
     ]
     if odds.tied:
@@ -94,5 +95,7 @@ def _against_the_rest(ranking: Ranking, currency: str) -> str:
 
 def _gap(one: float, other: float, currency: str) -> str:
     """As a share of the lower cost, so that a pair shows one percentage wherever it appears."""
+    if not min(one, other):
+        return money(abs(one - other), currency)
     share = abs(one - other) / min(one, other)
     return f"{money(abs(one - other), currency)} ({share:,.{1 if share < 1 else 0}%})"

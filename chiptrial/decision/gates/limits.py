@@ -1,12 +1,12 @@
 """The option gates that depend on the size or cost of a fleet, so that other inputs move them."""
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from chiptrial.decision.cost.bill import Bill, Rental
+from chiptrial.decision.cost.bill import Bill
 from chiptrial.decision.cost.entries import Entry
 from chiptrial.decision.cost.table import DAYS_PER_YEAR, CostTable
 from chiptrial.decision.cost.usage import FleetLimit, FleetUsage
@@ -19,17 +19,22 @@ def limits_on(
     base: Bill, workload: Workload, today: datetime.date, counts_interruptions: bool
 ) -> list[FleetLimit]:
     gates, table = workload.gates, base.usage.table
-    high = replace(base.usage, case=workload.costs.demand_cases.high)
-    limits = [*_fleet_limits(high, workload), *_rate_limits(high), *high.limits(gates)]
+    largest = base.in_case(workload.costs.demand_cases.high)
+    high = largest.usage
+    limits = [*_fleet_limits(largest, workload), *_rate_limits(high, lambda: high.peak_rps)]
+    limits += [*high.limits(gates), *_partner_limits(largest)]
     if gates.failure and not workload.sizing.spare_nodes:
         limits.append(_cover_without_spares(base.usage))
     if gates.availability:
-        limits.append(_availability(high, gates.availability.min, counts_interruptions))
+        limits.append(_availability(largest, gates.availability.min, counts_interruptions))
     if gates.budget:
         excess = "it costs {observed:,.0f}, over the budget of {threshold:,.0f}"
         limits.append(
             FleetLimit("budget", base.total, np.full((1, len(table)), gates.budget), excess)
         )
+    if gates.max_capex:
+        excess = "it pays {observed:,.0f} up front in one year, over the limit of {threshold:,.0f}"
+        limits.append(FleetLimit("max_capex", base.upfront.max(axis=0), table["max_capex"], excess))
     if gates.required_by:
         days_left = np.full((1, len(table)), float((gates.required_by - today).days))
         excess = f"it takes {{observed:g}} days to deploy, which is after {gates.required_by}"
@@ -38,16 +43,15 @@ def limits_on(
     return limits
 
 
-def _fleet_limits(high: FleetUsage, workload: Workload) -> Iterator[FleetLimit]:
+def _fleet_limits(high: Bill, workload: Workload) -> Iterator[FleetLimit]:
     """These hold in the largest year of the high case."""
-    gates, table = workload.gates, high.table
+    gates, table = workload.gates, high.usage.table
     has_quota = np.isfinite(table["quota_nodes"]).any()
     if not (has_quota or gates.max_power_kw or gates.max_rack_units):
         return
-    fleet = high.fleet.max(axis=0)
+    fleet = high.on_offer.fleet.max(axis=0)
     if has_quota:
-        excess = "it needs {observed:,.0f} nodes, over its quota of {threshold:,.0f}"
-        yield FleetLimit("quota_nodes", fleet, table["quota_nodes"], excess)
+        yield _quota(fleet, table)
     if gates.max_power_kw:
         yield FleetLimit(
             "max_power_kw",
@@ -67,6 +71,28 @@ def _fleet_limits(high: FleetUsage, workload: Workload) -> Iterator[FleetLimit]:
         )
 
 
+def _quota(fleet: Floats, table: CostTable) -> FleetLimit:
+    excess = "it needs {observed:,.0f} nodes, over its quota of {threshold:,.0f}"
+    return FleetLimit("quota_nodes", fleet, table["quota_nodes"], excess)
+
+
+def _partner_limits(high: Bill) -> Iterator[FleetLimit]:
+    """Those of the offer that an option bursts to, on what it is left with."""
+    if (mixed := high.mixed) is None:
+        return
+    table = high.usage.table
+    limits = list(_rate_limits(mixed.stand_in, lambda: mixed.rented_at_peak("peak_rps")))
+    if np.isfinite(table.partner["quota_nodes"]).any():
+        limits.append(_quota(mixed.rented_at_peak("fleet").max(axis=0), table.partner))
+    for limit in limits:
+        yield replace(
+            limit,
+            name=f"burst_to.{limit.name}",
+            threshold=np.where(table["bursts"], limit.threshold, np.inf),
+            excess=f"where it bursts to, {limit.excess}",
+        )
+
+
 def lacks_power(entry: Entry) -> str:
     if entry.draw is None:
         return f"its offer does not state {entry.offer.payment}.power_w, and no meter measured it"
@@ -78,32 +104,32 @@ def _lacks_rack_units(entry: Entry) -> str:
     return "" if is_stated else "its offer does not state own.rack_units"
 
 
-def _rate_limits(high: FleetUsage) -> Iterator[FleetLimit]:
+def _rate_limits(high: FleetUsage, peak_rps: Callable[[], Floats]) -> Iterator[FleetLimit]:
     """A hosted API's, in the largest year of the high case."""
     table = high.table
     if table.has("max_rps"):
         excess = "it needs {observed:,.4g} requests/s, over its rate limit of {threshold:,g}"
-        peak_rps = high.peak_rps.max(axis=0)
-        yield FleetLimit("max_rps", peak_rps, _or_no_limit(table["max_rps"]), excess)
+        yield FleetLimit("max_rps", peak_rps().max(axis=0), _or_no_limit(table["max_rps"]), excess)
     if table.has("max_tokens_per_minute"):
         excess = "it needs {observed:,.0f} tokens a minute, over its limit of {threshold:,.0f}"
         tokens = high.tokens("input_tokens") + high.tokens("output_tokens")
         most = _or_no_limit(table["max_tokens_per_minute"])
         yield FleetLimit(
-            "max_tokens_per_minute", high.peak_rps.max(axis=0) * 60 * tokens, most, excess
+            "max_tokens_per_minute", peak_rps().max(axis=0) * 60 * tokens, most, excess
         )
 
 
-def _availability(high: FleetUsage, least: float, counts_interruptions: bool) -> FleetLimit:
+def _availability(high: Bill, least: float, counts_interruptions: bool) -> FleetLimit:
     """In the largest year of the high case: more nodes fail more often."""
-    table = high.table
-    needed = high.nodes_needed.max(axis=0) - table["spare_nodes"]
+    table = high.usage.table
+    needed = high.usage.working_nodes.max(axis=0)
+    spares = high.usage.nodes_needed.max(axis=0) - needed
     on_spot = _share_on_spot(high) * counts_interruptions
     down = _down_share(table, on_spot)
 
     def lacks(entry: Entry) -> str:
         rent = entry.offer.rent if counts_interruptions and table.has("spot_share") else None
-        uses_spot = rent and (rent.spot_hourly or np.inf) < rent.hourly
+        uses_spot = rent and (rent.spot_hourly or np.inf) < rent.list_hourly
         if rent and uses_spot and rent.spot_interruptions_per_day is None:
             return "it runs on spot, and its offer has no rent.spot_interruptions_per_day"
         is_lacking = entry.result.evidence == "measured" and entry.outage_s is None
@@ -119,7 +145,7 @@ def _availability(high: FleetUsage, least: float, counts_interruptions: bool) ->
 
     return FleetLimit(
         "availability",
-        1 - unavailability(needed, table["spare_nodes"], down),
+        1 - unavailability(needed, spares, down),
         np.where(table["hosted"], -np.inf, least),
         "it has enough nodes for {observed:.4%} of the time, under {threshold:.4%}",
         lacks=lacks,
@@ -128,12 +154,13 @@ def _availability(high: FleetUsage, least: float, counts_interruptions: bool) ->
     )
 
 
-def _share_on_spot(high: FleetUsage) -> Floats:
+def _share_on_spot(high: Bill) -> Floats:
     """Of the fleet at its peak, in the year with the most. Reserved nodes are not on spot."""
-    if not (high.table.has("spot_share") and high.table.has("spot_hourly")):
-        return np.zeros_like(high.table["spot_share"])
-    reserved = Rental(high, high.table).reserved_nodes / np.maximum(high.fleet, 1)
-    share: Floats = (high.spot_share * np.clip(1 - reserved, 0, 1)).max(axis=0)
+    usage = high.usage
+    if not (usage.table.has("spot_share") and usage.table.has("spot_hourly")):
+        return np.zeros_like(usage.table["spot_share"])
+    reserved = high.rental.reserved_nodes / np.maximum(usage.fleet, 1)
+    share: Floats = (usage.spot_share * np.clip(1 - reserved, 0, 1)).max(axis=0)
     return share
 
 

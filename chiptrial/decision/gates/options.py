@@ -12,6 +12,7 @@ from chiptrial.spec.accelerator_names import same_accelerator
 from chiptrial.spec.base import Spec
 from chiptrial.spec.evidence.choice import SettingsChoice
 from chiptrial.spec.prices.schema import BYTES_PER_GB, Sensitivity
+from chiptrial.spec.record.schema import RecordContext
 from chiptrial.spec.workload.checks import gates_for
 from chiptrial.spec.workload.gates import GateResult, Gates, Verdict
 from chiptrial.spec.workload.schema import Workload
@@ -37,6 +38,18 @@ def fixed_gates(entry: Entry, gates: Gates) -> list[GateResult]:
     return results
 
 
+def partner_gates(entry: Entry, gates: Gates, is_admitted: bool) -> Iterator[GateResult]:
+    """What it bursts to serves the same users, so that must pass as well."""
+    if (partner := entry.partner) is None:
+        return
+    for gate in fixed_gates(partner, gates):
+        detail = gate.detail and f"it bursts to {partner.id}, and {gate.detail}"
+        yield gate.model_copy(update={"name": f"burst_to.{gate.name}", "detail": detail})
+    if not is_admitted and partner.candidate is not entry.candidate:
+        detail = f"it bursts to {partner.id}, whose candidate has not passed"
+        yield judged("burst_to", partner.verdict, partner.verdict, "pass", detail)
+
+
 def limit_gates(entry: Entry, option: int, limits: list[FleetLimit]) -> Iterator[GateResult]:
     for limit in limits:
         observed, threshold = float(limit.observed[0, option]), float(limit.threshold[0, option])
@@ -53,7 +66,7 @@ def limit_gates(entry: Entry, option: int, limits: list[FleetLimit]) -> Iterator
             yield judged(limit.name, "pass" if holds else "fail", observed, threshold, detail)
 
 
-def gates_not_applied(workload: Workload) -> list[str]:
+def gates_not_applied(workload: Workload, context: RecordContext) -> list[str]:
     """Of those that this kind and task can have."""
     gates, slo = workload.gates, workload.gates.slo
     stated = dict(gates) | {"ttft_ms": slo.ttft_ms, "tpot_ms": slo.tpot_ms}  # with any preset
@@ -64,7 +77,7 @@ def gates_not_applied(workload: Workload) -> list[str]:
             unset += [f"{group}.{key}" for key, each in value if each is None]
     if gates.division == "open":
         unset.append("division")
-    return unset
+    return [key for key in unset if key != "max_capex" or context.knows_contracts]
 
 
 def _gate(name: str, holds: bool, found: float | str, limit: float | str, why: str) -> GateResult:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from chiptrial.decision.cost.table import OF_PARTNER
 from chiptrial.decision.ranking.scoring import NOBODY, TIE_MARGIN, Ranking, in_batches
 from chiptrial.spec.profiles import Profile
 from chiptrial.spec.record.results import CandidateResult, Outpriced
@@ -27,6 +28,9 @@ def needed_rps(ranking: Ranking, candidate: str) -> float:
     ]
     # A hosted API costs what its tokens do, and only a trial counts those.
     is_unknown = any(ranking.entries[o].offer.api or not ranking.judgeable[o] for o in options)
+    # What a fleet of two candidates needs of one depends on what the other turns out to serve.
+    pairs = ({side.candidate.name for side in entry.sides} for entry in ranking.entries)
+    is_unknown |= any(candidate in names and len(names) > 1 for names in pairs)
     if ranking.winner == NOBODY or is_unknown:
         return 0
     if not options:
@@ -36,7 +40,8 @@ def needed_rps(ranking: Ranking, candidate: str) -> float:
     low_rps, high_rps = _peak_rps(ranking) / _SPAN, _peak_rps(ranking) * _SPAN
     for _ in range(_ROUNDS):
         grid = np.geomspace(low_rps, high_rps, _POINTS)
-        scenarios = {"capacity_rps": grid[:, None].repeat(len(options), axis=1)}
+        capacities = grid[:, None].repeat(len(options), axis=1)
+        scenarios = dict.fromkeys(("capacity_rps", f"{OF_PARTNER}capacity_rps"), capacities)
         is_enough = (in_batches(ranking.judge, table, scenarios) >= to_tie).any(axis=1)
         if is_enough[0] or not is_enough.any():
             return 0 if is_enough[0] else math.inf
@@ -77,7 +82,10 @@ def supposing(ranking: Ranking, capacities_rps: Mapping[str, float | None]) -> R
 
     return replace(
         ranking,
-        entries=[replace(entry, result=result_of(entry.result)) for entry in ranking.entries],
+        entries=[
+            entry.changed(lambda side: replace(side, result=result_of(side.result)))
+            for entry in ranking.entries
+        ],
         admits=lambda entry: entry.result.name in capacities_rps or ranking.admits(entry),
     )
 

@@ -12,7 +12,7 @@ from chiptrial.decision.cost.entries import Entry, entries_of
 from chiptrial.decision.cost.table import DAYS_PER_YEAR, CostTable, Indices, table_of
 from chiptrial.decision.cost.usage import FleetLimit, FleetUsage
 from chiptrial.decision.gates.limits import limits_on
-from chiptrial.decision.gates.options import fixed_gates
+from chiptrial.decision.gates.options import fixed_gates, partner_gates
 from chiptrial.decision.ranking.sizing import KindSizing
 from chiptrial.errors import InputError
 from chiptrial.spec.evidence.tables import Flags, Floats
@@ -26,13 +26,15 @@ from chiptrial.spec.workload.schema import Workload
 NOBODY = -1
 TIE_MARGIN = 0.01  # of the winner's score
 _COST_BREAKS_TIES = 1e-11
+AS_GOOD_AS_FREE = 1e-100  # credits can pay a whole bill
+_CELLS_WORTH_SORTING = 1000
 _CELLS_AT_ONCE = 100_000  # bounds memory, and keeps the arrays in the processor's cache
 
 
 def merit(bill: Bill) -> Floats:
     """The logarithm of the weighted geometric mean of the criteria: higher is better."""
     table = bill.usage.table
-    cheapness = -np.log(bill.total)
+    cheapness = -np.log(np.maximum(bill.total, AS_GOOD_AS_FREE))
     criteria = {
         "cost": cheapness,
         "deployment_time": -np.log1p(table.deployment_days / DAYS_PER_YEAR),
@@ -44,16 +46,27 @@ def merit(bill: Bill) -> Floats:
     return mean
 
 
+def cost_weight(table: CostTable) -> Floats:
+    """The power of the total by which `merit` divides an option's other criteria."""
+    weights = np.sum([table[f"weights.{name}"] for name in Weights.model_fields], axis=0)
+    share: Floats = table["weights.cost"] / weights
+    return share + _COST_BREAKS_TIES
+
+
 def in_batches(
     evaluate: Callable[[CostTable], Floats], table: CostTable, scenarios: dict[str, Floats]
 ) -> Floats:
     """`evaluate` with some inputs varied by scenario: (scenarios, options)."""
     count = max(len(values) for values in scenarios.values())
-    step = max(1, _CELLS_AT_ONCE // (len(table) * table.years * len(table.hours_by_share)))
     results = np.empty((count, len(table)))
-    for start in range(0, count, step):
-        batch = {key: values[start : start + step] for key, values in scenarios.items()}
-        results[start : start + step] = evaluate(table.varied(batch))
+    # Options that are paid for alike go together, so that none waits for another's arithmetic.
+    is_large = results.size > _CELLS_WORTH_SORTING
+    for options, alike in table.by_payment if is_large else [(np.arange(len(table)), table)]:
+        step = max(1, _CELLS_AT_ONCE // (len(alike) * table.years * len(table.hours_by_share)))
+        for start in range(0, count, step):
+            batch = {key: values[start : start + step] for key, values in scenarios.items()}
+            batch = {k: v[:, options] if v.shape[1] > 1 else v for k, v in batch.items()}
+            results[start : start + step, options] = evaluate(alike.varied(batch))
     return results
 
 
@@ -64,12 +77,19 @@ class Ranking:
     entries: list[Entry]
     today: datetime.date
     counts_interruptions: bool = True  # in availability
+    knows_contracts: bool = True
     # Whether its candidate counts as having passed.
     admits: Callable[[Entry], bool] = lambda entry: entry.verdict == "pass"
 
     @cached_property
     def table(self) -> CostTable:
-        return table_of(self.workload, self.entries, self.sizing.hours_by_share(self.workload))
+        hours_by_share = self.sizing.hours_by_share(self.workload)
+        return table_of(self.workload, self.entries, hours_by_share, self.knows_contracts)
+
+    @cached_property
+    def by_candidate(self) -> dict[str, Entry]:
+        """Any one of each candidate's options."""
+        return {entry.candidate.name: entry for entry in reversed(self.entries)}
 
     @cached_property
     def bills(self) -> dict[str, Bill]:
@@ -84,7 +104,11 @@ class Ranking:
 
     @cached_property
     def fixed_gates(self) -> list[list[GateResult]]:
-        return [fixed_gates(entry, self.workload.gates) for entry in self.entries]
+        gates = self.workload.gates
+        return [
+            [*fixed_gates(e, gates), *partner_gates(e, gates, self.admits(e.partner or e))]
+            for e in self.entries
+        ]
 
     @cached_property
     def judgeable(self) -> Flags:
@@ -138,9 +162,11 @@ class Ranking:
 
 def _refuse_overflow(usage: FleetUsage) -> None:
     """Leaves room for the searches, which multiply inputs a hundredfold."""
+    bill = Bill(usage)
     with np.errstate(all="ignore"):
-        fits = (usage.fleet < 1e12).all() and (usage.requests > 1e-100).all()
-        fits = fits and ((Bill(usage).total < 1e100) & (Bill(usage).total > 0)).all()
+        fits = bool((usage.fleet < 1e12).all() and (usage.requests > 1e-100).all())
+        fits = fits and all(np.abs(line.total).max() < 1e100 for line in bill.lines)
+        fits = fits and bool(np.all(sum(np.abs(line.total) for line in bill.lines) > 0))
     if not fits:
         raise InputError(
             "The fleet or its cost is too large or too small to compute. "
@@ -158,6 +184,5 @@ def rank_options(
 ) -> Ranking:
     """The gates and scores alone, which are enough to name the winner."""
     entries = entries_of(workload, prices, candidates, sizing.entry)
-    return Ranking(
-        workload, sizing, entries, context.created_at.date(), context.counts_interruptions
-    )
+    rules = context.counts_interruptions, context.knows_contracts
+    return Ranking(workload, sizing, entries, context.created_at.date(), *rules)

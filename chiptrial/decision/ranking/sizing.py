@@ -2,10 +2,10 @@
 
 import math
 
-from chiptrial.decision.cost.bill import ENERGY_ITEMS, OFFER_ITEMS
 from chiptrial.decision.cost.entries import Entry
+from chiptrial.decision.cost.items import ENERGY_ITEMS, OMITTED_WITHOUT
 from chiptrial.decision.cost.usage import FleetUsage
-from chiptrial.spec.prices.schema import NODE_TERMS, PART_PRICES
+from chiptrial.spec.prices.schema import NODE_TERMS, OF_A_PURCHASE, PART_PRICES
 from chiptrial.spec.record.results import CandidateResult
 from chiptrial.spec.workload.schema import Workload
 
@@ -44,6 +44,10 @@ class KindSizing:
         if entry.offer.api:
             omitted -= {*NODE_TERMS, "per_million_requests"}  # it has no nodes, and few charge that
             omitted -= set(PART_PRICES.values())  # those tokens are priced with the rest
+        if own := entry.offer.own:
+            omitted -= set(OF_A_PURCHASE if own.lease else ())
+            omitted -= {"bridge_hourly"} if own.burst_to else set()
+            omitted -= {"rack_per_node_month"} if own.colocation_per_kw_month else set()
         if not workload.demand.response_kb:
             omitted.add("egress_per_gb")
         if not workload.demand.response_kb and not workload.demand.request_kb:
@@ -53,9 +57,11 @@ class KindSizing:
     def unpriced_items(self, entry: Entry, workload: Workload) -> list[str]:
         """Those that this way of paying can have, apart from labour."""
         omitted = self.omitted_prices(entry, workload)
-        names = [item.name for item in OFFER_ITEMS if item.price in omitted]
-        if entry.offer.own and (workload.costs.electricity_per_kwh is None or entry.draw is None):
-            names += [item.name for item in ENERGY_ITEMS]
+        names = [item for item, key in OMITTED_WITHOUT.items() if key in omitted]
+        if own := entry.offer.own:
+            tariffs = {own.electricity_per_kwh, workload.costs.electricity_per_kwh}
+            if tariffs == {None} or entry.draw is None:
+                names += [item.name for item in ENERGY_ITEMS]
         return names
 
 

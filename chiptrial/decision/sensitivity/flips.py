@@ -1,5 +1,6 @@
 """Flip points: for each input, the nearest value on either side at which the winner changes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,13 +9,16 @@ from typing import Self
 
 import numpy as np
 
-from chiptrial.decision.cost.bill import LABOUR_ITEMS, OFFER_ITEMS
-from chiptrial.decision.cost.table import CostTable, Indices
+from chiptrial.decision.cost.entries import Entry
+from chiptrial.decision.cost.items import LABOUR_ITEMS, OFFER_ITEMS
+from chiptrial.decision.cost.table import OF_PARTNER, CostTable, Indices
 from chiptrial.decision.ranking.scoring import NOBODY, Ranking, in_batches
 from chiptrial.spec.evidence.tables import Flags, Floats
 from chiptrial.spec.record.schema import Flip, Steady
-from chiptrial.spec.workload.cost_inputs import StatedInput
-from chiptrial.spec.workload.costs import Weights
+from chiptrial.spec.workload.cost_inputs import RENT_CHANGE, StatedInput
+from chiptrial.spec.workload.costs import Effort, Weights
+
+Owner = tuple[str, str]  # the scope of an input, and its candidate, offer or currency
 
 _SPLITS = np.linspace(0, 1, 9)[:, None]
 _ROUNDS = 11  # each narrows a crossing eightfold
@@ -29,6 +33,10 @@ _FIXED_RANGES = {
     "resale_share": (0.0, 0.99),
     "replaced_per_year": (0.0, 1.0),
     "spot_interruptions_per_day": (0.0, 100.0),
+    RENT_CHANGE: (-0.9, 1.0),
+    "discount": (0.0, 0.99),
+    "tax.rate": (0.0, 0.99),
+    "own.pue": (1.0, 3.0),
 }
 _RENTS = ("hourly", "spot_hourly", "reserved_hourly", "reserved_1y_hourly", "reserved_3y_hourly")
 # Whole nodes and whole portings make cost a staircase in these, with many crossings.
@@ -38,7 +46,9 @@ _KEYS = {
     *("electricity_per_kwh", "engineer_day", "exchange_rate", "off_peak_hourly"),
     *_FIXED_RANGES,
     *_RENTS,
-    *(item.price for item in (*OFFER_ITEMS, *LABOUR_ITEMS) if item.price != "cold_spares"),
+    *("purchase", "bridge_hourly", "lease.monthly", "lease.buyout", "own.electricity_per_kwh"),
+    *("credits.amount", "commitments.hourly", "commitments.upfront"),
+    *(item.key for item in (*OFFER_ITEMS, *LABOUR_ITEMS) if item.key != "cold_spares"),
     *(f"weights.{name}" for name in Weights.model_fields),
 }
 _GRID = np.concatenate([[0], np.geomspace(1e-3, 1, 40)])[:, None]
@@ -56,14 +66,25 @@ class Sweep:
 
     ranking: Ranking
     key: str  # in the table
-    options: list[Indices]  # those that each input moves, in order; no two inputs share one
+    owners: list[Owner]
+    options: list[Indices]  # those that each input moves
+
+    @classmethod
+    def of_capacities(cls, ranking: Ranking, by_candidate: dict[str, Indices]) -> Self:
+        owners = [("candidate", name) for name in by_candidate]
+        return cls(ranking, "capacity_rps", owners, list(by_candidate.values()))
 
     def only(self, indices: Indices) -> Self:
-        return replace(self, options=[self.options[index] for index in indices])
+        owners, options = [self.owners[i] for i in indices], [self.options[i] for i in indices]
+        return replace(self, owners=owners, options=options)
 
     def merits(self, values: Floats) -> Floats:
         """From values of the shape (scenarios, inputs), the merit of each option that they move."""
-        return in_batches(self.ranking.judge, self._table, {self.key: values[:, self._input_of]})
+        scenarios = {
+            key: np.where(moves, values[:, self._input_of], self._table[key])
+            for key, moves in self._keys.items()
+        }
+        return in_batches(self.ranking.judge, self._table, scenarios)
 
     def winners(self, values: Floats) -> Indices:
         """The whole decision again for each value: the options that it does not move stand."""
@@ -87,12 +108,27 @@ class Sweep:
         sweep = self.only(found)
         near, far = _bracket(grid[:, found], changed[:, found])
         direction = np.sign(far - near)
+        close = sweep._in_play(near, far)
         for _ in range(_ROUNDS):
             finer = near + (far - near) * _SPLITS
             finer[-1] = far
-            near, far = _bracket(finer, sweep.winners(finer) != self.ranking.winner)
+            near, far = _bracket(finer, close.winners(finer) != self.ranking.winner)
         checked = sweep._checked(far, direction, grid[0, found])
         return {int(found[index]): crossing for index, crossing in checked.items()}
+
+    def _in_play(self, near: Floats, far: Floats) -> Self:
+        """Of a workload's input, without the options that stay behind the winner in that span."""
+        is_winner = self._moved == self.ranking.winner
+        if not (self._moves_all and is_winner.any()):
+            return self
+        merits = self.merits(np.stack([near, far]))
+        return replace(
+            self, options=[self._moved[merits.max(axis=0) >= merits[:, is_winner].min()]]
+        )
+
+    @property
+    def _moves_all(self) -> bool:
+        return self.owners[0][0] == "workload"
 
     def _checked(self, at: Floats, direction: Floats, start: Floats) -> dict[int, Crossing]:
         step = direction * EITHER_SIDE * np.where(at, np.abs(at), 1)
@@ -104,6 +140,11 @@ class Sweep:
     @cached_property
     def _moved(self) -> Indices:
         return np.concatenate(self.options)
+
+    @cached_property
+    def _keys(self) -> dict[str, Flags]:
+        owners = [self.owners[index] for index in self._input_of]
+        return keys_moved(self.ranking, self.key, owners, self._moved)
 
     @cached_property
     def _table(self) -> CostTable:
@@ -121,6 +162,8 @@ class Sweep:
     def _best_unmoved(self) -> Indices:
         """The winner, except for the one input that moves it."""
         ranking = self.ranking
+        if self._moves_all:
+            return np.full(1, NOBODY)
         rival = np.full(len(self.options), ranking.winner)
         for index in self._input_of[self._moved == ranking.winner]:
             others = ranking.passing[~np.isin(ranking.passing, self.options[index])]
@@ -154,21 +197,46 @@ def nearest_first(flips: list[Flip]) -> list[Flip]:
 
 def distance(flip: Flip) -> float:
     """From 0, at the current value, to 1. Half and double are equally far."""
-    offset = 1 if flip.input == "demand.growth_per_year" else 0
+    offset = 1 if flip.input.endswith(("growth_per_year", RENT_CHANGE)) else 0
     ends = (flip.current + offset, flip.flips_at + offset)
     return 1 - min(ends) / max(ends)
 
 
-def options_moved(ranking: Ranking, options: Indices) -> dict[tuple[str, str], Indices]:
+def owners_of(entry: Entry) -> list[Owner]:
+    offer = entry.offer
+    return [
+        ("candidate", entry.candidate.name),
+        ("offer", offer.id),
+        ("currency", offer.currency or ""),
+    ]
+
+
+def options_moved(ranking: Ranking, options: Indices) -> dict[Owner, Indices]:
     """Those of `options` that the inputs of each scope and owner move."""
     moved = defaultdict(list)
     for option in options:
-        entry = ranking.entries[option]
-        moved["workload", ""].append(option)
-        moved["candidate", entry.candidate.name].append(option)
-        moved["offer", entry.offer.id].append(option)
-        moved["currency", entry.offer.currency or ""].append(option)
+        owners = (owner for side in ranking.entries[option].sides for owner in owners_of(side))
+        for owner in (("workload", ""), *dict.fromkeys(owners)):
+            moved[owner].append(option)
     return {owner: np.array(found) for owner, found in moved.items()}
+
+
+def keys_moved(
+    ranking: Ranking, key: str, owners: list[Owner], options: Indices
+) -> dict[str, Flags]:
+    """Where in the table each option has its owner's input: as its own, its partner's, or both."""
+    if owners[0][0] == "workload" or not ranking.table.has("bursts"):
+        return {key: np.ones(len(options), dtype=bool)}
+    own, partners = [], []
+    for owner, option in zip(owners, options, strict=True):
+        entry = ranking.entries[option]
+        own.append(owner in owners_of(entry))
+        is_counted_once = own[-1] and key in Effort.model_fields
+        partners.append(
+            bool(entry.partner and owner in owners_of(entry.partner)) and not is_counted_once
+        )
+    found = {key: np.array(own), OF_PARTNER + key: np.array(partners)}
+    return {each: moves for each, moves in found.items() if moves.any()}
 
 
 def _sweeps(
@@ -179,9 +247,10 @@ def _sweeps(
     for each in inputs.values():
         if (each.scope, each.owner) in moved and (ends := _search_range(each, ranking)):
             searched = Steady(input=each.name, current=each.value, low=ends[0], high=ends[1])
-            by_key[each.key].append((searched, moved[each.scope, each.owner]))
+            by_key[each.key].append((searched, (each.scope, each.owner)))
     for key, members in by_key.items():
-        sweep = Sweep(ranking, key, [options for _, options in members])
+        owners: list[Owner] = [owner for _, owner in members]
+        sweep = Sweep(ranking, key, owners, [moved[owner] for owner in owners])
         current, low, high = np.array([(s.current, s.low, s.high) for s, _ in members]).T
         sides = [_crossings(sweep, current, end) for end in (low, high)]
         for index, (searched, _) in enumerate(members):
@@ -189,8 +258,11 @@ def _sweeps(
 
 
 def _search_range(stated: StatedInput, ranking: Ranking) -> tuple[float, float] | None:
-    value = stated.value
-    if stated.key not in (*_KEYS, *ranking.sizing.stepped_inputs, *ranking.sizing.smooth_inputs):
+    value, sizing = stated.value, ranking.sizing
+    unnumbered = re.sub(r"\.\d+", "", stated.key)
+    if unnumbered not in (*_KEYS, *sizing.stepped_inputs, *sizing.smooth_inputs):
+        return None
+    if stated.key == RENT_CHANGE and not ranking.knows_contracts:
         return None
     if stated.key == "model_lifetime_months":
         return 1.0, max(value, 12.0 * ranking.table.years)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from chiptrial.decision.cost.bill import Bill
-from chiptrial.decision.cost.table import CostTable
+from chiptrial.decision.cost.table import CostTable, Indices
 from chiptrial.decision.ranking.scoring import TIE_MARGIN, Ranking, in_batches, merit
-from chiptrial.decision.sensitivity.flips import options_moved
+from chiptrial.decision.sensitivity.flips import Owner, keys_moved, options_moved
 from chiptrial.spec.evidence.tables import Floats
 from chiptrial.spec.workload.cost_inputs import StatedInput
 
@@ -49,24 +49,30 @@ def _draws(ranking: Ranking, table: CostTable, inputs: dict[str, StatedInput]) -
     column_of = np.zeros(len(ranking.entries), dtype=np.intp)
     column_of[ranking.passing] = np.arange(len(table))
 
-    def vary(key: str, owner: tuple[str, str], low: float, mode: float, high: float) -> None:
-        if key not in draws:
-            draws[key] = table[key].repeat(DRAWS, axis=0)
-        drawn = _triangular(workload.seed, f"{owner[1]}.{key}", low, mode, high)
-        draws[key][:, column_of[moved[owner]]] = drawn
+    def vary(key: str, owner: Owner, drawn: Floats, options: Indices) -> None:
+        for each, moves in keys_moved(ranking, key, [owner] * len(options), options).items():
+            if each not in draws:
+                draws[each] = table[each].repeat(DRAWS, axis=0)
+            draws[each][:, column_of[options[moves]]] = drawn
+
+    def triangular(key: str, owner: Owner, low: float, mode: float, high: float) -> Floats:
+        return _triangular(workload.seed, f"{owner[1]}.{key}", low, mode, high)
 
     moved = options_moved(ranking, ranking.passing)
     for owner, options in moved.items():
-        interval = ranking.entries[options[0]].capacity_interval
-        if owner[0] == "candidate" and interval:
-            vary("capacity_rps", owner, *interval)
+        name = owner[1]
+        if owner[0] == "candidate" and (interval := ranking.by_candidate[name].capacity_interval):
+            drawn = triangular("capacity_rps", owner, *interval)
+            vary("capacity_rps", owner, drawn, options)
             # A floor bounds nothing: one draw in n is over n times as high, whatever n is.
-            floors = [option for option in options if ranking.entries[option].is_floor]
-            draws["capacity_rps"][:, column_of[floors]] /= 1 - _uniform(workload.seed, owner[1])
+            if floors := [o for o in options if name in ranking.entries[o].floors]:
+                higher = drawn / (1 - _uniform(workload.seed, name))
+                vary("capacity_rps", owner, higher, np.array(floors))
     for name, (low, high) in workload.ranges.items():
         stated = inputs[name]
-        if (stated.scope, stated.owner) in moved:
-            vary(stated.key, (stated.scope, stated.owner), low, stated.value, high)
+        if (owner := (stated.scope, stated.owner)) in moved:
+            drawn = triangular(stated.key, owner, low, stated.value, high)
+            vary(stated.key, owner, drawn, moved[owner])
     return draws
 
 

@@ -65,6 +65,10 @@ class BatchUsage(JobUsage):
     def hours_of_job(self, slowdown: Floats) -> Floats:
         return self.start_hours + self.work_hours * slowdown / self._working_nodes
 
+    def share_beyond(self, nodes: Floats) -> Floats:
+        hours = (nodes - self._spares) * self._window_hours * self.table["max_utilization"]
+        return np.where(nodes < self.nodes_needed, np.clip(1 - hours / self.work_hours, 0, 1), 0)
+
     def limits(self, stated: Gates) -> list[FleetLimit]:
         return [_deadline(self, (stated.batch and stated.batch.max_nodes) or np.inf)]
 
@@ -75,7 +79,7 @@ class BatchUsage(JobUsage):
             "job_hours": self.hours_by_year(option),
         }
 
-    @property
+    @cached_property
     def _jobs_per_node(self) -> Floats:
         return self.table["jobs_per_year"] * np.ones_like(self.table.year)
 

@@ -23,6 +23,7 @@ _OF_A_DATA_CENTRE = ("cooling", "rack", "facility_work")
 
 class EdgeEntry(Entry):
     demand: EdgeDemand
+    is_cooled = False
 
     @property
     def replicas(self) -> int:
@@ -53,10 +54,6 @@ class EdgeUsage(FleetUsage):
     def peak_rps(self) -> Floats:
         return self.requests / DAYS_PER_YEAR / SECONDS_PER_DAY
 
-    @property
-    def pue(self) -> Floats:
-        return ONE
-
     def limits(self, stated: Gates) -> list[FleetLimit]:
         load_rps = self.table["daily_requests_per_device"] / SECONDS_PER_DAY
         sustained_rps = self.table["capacity_rps"] * self.table["max_utilization"]
@@ -84,7 +81,7 @@ class EdgeSizing(KindSizing):
     def omitted_prices(self, entry: Entry, workload: Workload) -> set[str]:
         assert isinstance(entry, EdgeEntry)
         omitted = super().omitted_prices(entry, workload)
-        if entry.offer.own and not entry.demand.replaced_per_year:
+        if (own := entry.offer.own) and (own.lease or not entry.demand.replaced_per_year):
             omitted.add("replaced_per_year")
         return omitted
 

@@ -69,7 +69,16 @@ class TrainingUsage(JobUsage):
     def nodes_needed(self) -> Floats:
         table, year = self.table, HOURS_PER_YEAR * ONE
         sets = nodes_for(self.requests * self.job_hours, year, table["max_utilization"], ZERO)
-        return np.maximum(sets, table["concurrent_runs"]) * table["nodes_per_run"] + self._spares
+        at_once = nodes_for(table["concurrent_runs"] * self.share, ONE, ONE, ZERO)
+        return np.maximum(sets, at_once) * table["nodes_per_run"] + self._spares
+
+    def share_beyond(self, nodes: Floats) -> Floats:
+        """At worst, runs always come `concurrent_runs` at a time."""
+        table = self.table
+        sets = np.maximum(nodes - self._spares, 0) // table["nodes_per_run"]
+        runs = sets * HOURS_PER_YEAR * table["max_utilization"] / self.job_hours
+        taken = np.minimum(runs / self.requests, sets / table["concurrent_runs"])
+        return np.where(nodes < self.nodes_needed, np.clip(1 - taken, 0, 1), 0)
 
     def hours_of_job(self, slowdown: Floats) -> Floats:
         return (self.start_hours + self._to_target_hours * slowdown) * np.ones_like(self.table.year)

@@ -102,18 +102,12 @@ def _unit_rows(source: ReportSource, bills: list[CaseCost]) -> Iterator[list[Cel
 
 def by_case(source: ReportSource) -> Section:
     record, demand = source.record, source.workload.costs.demand_cases
-    passing = [cases for option, cases in source.priced if option.verdict == "pass"]
-    least = {
-        name: min(getattr(c, name).total for c in passing) for name in Cases.model_fields if passing
-    }
+    passing = any(option.verdict == "pass" for option, _ in source.priced)
     rows = [
         cells(
             option_cell(option, record),
             outcome_cell(option, record),
-            *(
-                _case(source, bill, option.verdict == "pass" and bill.total == least[name])
-                for name, bill in cases
-            ),
+            *(_case(source, bill) for _, bill in cases),
             ABSENT if option.score is None else f"{option.score:.3f}",
             ABSENT if option.win_probability is None else chance(option.win_probability),
         )
@@ -129,23 +123,25 @@ def by_case(source: ReportSource) -> Section:
         Cell("Wins in", "simulated outcomes"),
     )
     caption = (
-        "Bold is the cheapest that passes in that case. The score weighs cost with the workload's "
-        "other criteria. The simulation draws demand, capacities and stated ranges at random."
+        "Bold is the cheapest that passes in that case, and regret is what another costs above it. "
+        "The score weighs cost with the workload's other criteria. "
+        "The simulation draws demand, capacities and stated ranges at random."
     )
     return Section(
         "Cost by case",
         f"{source.horizon} cost in {record.currency}, with the nodes at peak in each year. "
         "What is bought or reserved on day one follows the forecast, and stands if demand turns "
         "out otherwise.",
-        tables=[Table(head, rows, caption=caption * bool(passing), numeric=range(2, 7))],
+        tables=[Table(head, rows, caption=caption * passing, numeric=range(2, 7))],
     )
 
 
-def _case(source: ReportSource, bill: CaseCost, is_least: bool) -> Cell:
+def _case(source: ReportSource, bill: CaseCost) -> Cell:
     nodes = [f"{count:,}" for count in bill.nodes]
     fleet = " / ".join(nodes) if len(nodes) <= 3 else f"{nodes[0]} to {nodes[-1]}"
     note = f"{fleet} {source.kind.node_name}s" if any(bill.nodes) else "hosted"
-    return Cell(amount(bill.total), note, "strong" if is_least else "")
+    note += f", regret {amount(bill.regret)}" if bill.regret else ""
+    return Cell(amount(bill.total), note, "strong" if bill.regret == 0 else "")
 
 
 def cash_flow(source: ReportSource) -> Section:

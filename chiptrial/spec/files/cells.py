@@ -28,7 +28,7 @@ NEAR_DOLLAR = ("USD", "EUR", "GBP", "CHF", "CAD", "AUD", "NZD", "SGD")
 # Nobody states these to three decimals, so 7.200 may well be thousands.
 _LARGE_AMOUNT_KEY = re.compile(
     "purchase|setup|facility_work|exit_fee|network_per_node|monthly|budget|engineer_day"
-    "|daily_requests|max_tokens_per_minute"
+    "|daily_requests|max_tokens_per_minute|upfront|buyout|amount|max_capex"
 )
 # These may be worked out, as 7.125 is from 75 GB at 0.095. Then they seldom end in a zero.
 _RECURRING_AMOUNT_KEY = re.compile(r"(?!.*_days_).*_per(_node)?_month|.*_per_node_year")

@@ -60,6 +60,7 @@ class KindSchema:
     sections: tuple[tuple[str, ...], ...] = ()  # of the workload, which only this kind reads
     unused_inputs: tuple[str, ...] = ()  # they have defaults, which do not enter its cost
     takes_hosted_api = False
+    can_burst = True
     has_own_targets = False  # they may share a name with one that serves a model
 
     def misfits(self, workload: Any, prices: Prices) -> Misfits:

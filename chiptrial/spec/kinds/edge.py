@@ -53,6 +53,7 @@ class EdgeSchema(KindSchema):
     demand, volume = EdgeDemand, "devices"
     gates = ("quality", "edge")
     unused_inputs = ("sizing.spare_nodes", "costs.pue", "demand.streams")
+    can_burst = False
 
     def misfits(self, workload: Any, prices: Prices) -> Misfits:
         if workload.search:

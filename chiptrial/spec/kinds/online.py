@@ -68,4 +68,5 @@ class OnlineSchema(KindSchema):
         *("quality", "latency_ms", "ttft_ms", "tpot_ms", "preset", "conversation_ms"),
         *("failure", "availability"),
     )
+    sections = (("sizing", "active_regions"),)
     takes_hosted_api = True

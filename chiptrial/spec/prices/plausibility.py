@@ -4,6 +4,7 @@ Each limit is wide enough for a bargain, and is meant to catch a wrong unit, mar
 """
 
 import functools
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from chiptrial.spec.accelerator_names import count_in_name, same_accelerator
 from chiptrial.spec.accelerators import find_accelerators
 from chiptrial.spec.files.cells import NEAR_DOLLAR
 from chiptrial.spec.prices.book import bundled_offers
-from chiptrial.spec.prices.schema import PART_PRICES, TOKEN_PRICES, Offer, Prices
+from chiptrial.spec.prices.schema import PART_PRICES, RESERVED_MONTHS, TOKEN_PRICES, Offer, Prices
 
 _MEMORY_TOLERANCE = 0.15  # for GB against GiB, and for what ECC and the driver take
 _TIMES_BELOW_BOOK, _TIMES_ABOVE_BOOK = 5, 10
@@ -31,6 +32,8 @@ _ROUGH_UNITS_PER_USD: dict[str, float] = dict.fromkeys(NEAR_DOLLAR, 1) | {
 _LEAST_SHARE_OF_SAME_INSTANCE = 0.6
 _TIMES_FROM_PEERS = 100
 _LEAST_PURCHASE_HOURS = 48  # of renting the same hardware
+_MOST_PUE = 3
+_USUAL_RISE = 0.15  # in a year
 _MOST_WARNINGS = 10
 
 _Hardware = tuple[str | None, str]  # an accelerator, or none; and the currency
@@ -49,7 +52,7 @@ def doubts(offers: Sequence[Offer], currency: str = "USD") -> dict[str, list[str
         of_price = [*_against_book(offer, hardware[1]), *_against_peers(offer, usual.get(hardware))]
         found[offer.id] = [*_of_rates(offer), *_of_devices(offer), *of_price[:1], *_of_power(offer)]
     for offer in offers:
-        found.setdefault(offer.id, []).extend(_of_units(offer))
+        found.setdefault(offer.id, []).extend(_of_units(offer, offer.currency or currency))
     return {name: each for name, each in found.items() if each}
 
 
@@ -74,7 +77,7 @@ def exchange_warnings(prices: Prices, used: Collection[str | None]) -> Iterator[
 
 def _per_unit(offer: Offer) -> float:
     """The hourly or purchase price of one device, or of one core on a node that has none."""
-    price = offer.rent.hourly if offer.rent else offer.own.purchase if offer.own else 0
+    price = offer.rent.list_hourly if offer.rent else offer.own.list_price if offer.own else 0
     if offer.accelerator:
         return price if offer.priced_per == "device" else price / offer.devices
     return price / (offer.cores or 1)
@@ -83,13 +86,20 @@ def _per_unit(offer: Offer) -> float:
 def _of_rates(offer: Offer) -> Iterator[str]:
     if not (rent := offer.rent):
         return
+    for key, months in RESERVED_MONTHS.items():
+        is_beside = any(each.months == months for each in rent.commitments)
+        if is_beside and getattr(rent, key) and key not in rent.restated:
+            yield f"its {key} differs from its {months}-month commitment, so both are on offer"
+    if not rent.hourly:
+        return
     on_demand = f"its on-demand price of {rent.hourly:g}"
-    for key, price in rent:
-        if not (key.endswith("_hourly") and price):
-            continue
+    prices = {key: price for key, price in rent if key.endswith("_hourly") and price}
+    prices |= {f"{e.months}-month commitment's rate": e.effective_hourly for e in rent.commitments}
+    for key, price in prices.items():
+        is_committed = key not in ("spot_hourly", "off_peak_hourly")
         if price > rent.hourly:
             yield f"its {key} of {price:g} is above {on_demand}"
-        elif key.startswith("reserved") and 1 - price / rent.hourly > _MOST_RESERVED_DISCOUNT:
+        elif is_committed and 1 - price / rent.hourly > _MOST_RESERVED_DISCOUNT:
             yield f"its {key} of {price:g} is {1 - price / rent.hourly:.0%} below {on_demand}"
 
 
@@ -100,9 +110,15 @@ def _of_power(offer: Offer) -> Iterator[str]:
         yield f"power_w is {power_w:g}, and it is in watts for the whole node"
 
 
-def _of_units(offer: Offer) -> Iterator[str]:
+def _of_units(offer: Offer, currency: str) -> Iterator[str]:
     if (carbon := offer.carbon_kg_per_kwh or 0) >= _MOST_CARBON_KG_PER_KWH:
         yield f"carbon_kg_per_kwh is {carbon:g}, and it is in kilograms, not grams"
+    if (own := offer.own) and (own.pue or 0) > _MOST_PUE:
+        yield f"pue is {own.pue:g}, and it is in multiples of the nodes' own power"
+    if own and (own.electricity_per_kwh or 0) / _ROUGH_UNITS_PER_USD.get(currency, math.inf) >= 3:
+        yield f"electricity_per_kwh is {own.electricity_per_kwh:g}, and it is not in cents"
+    if (change := getattr(offer.terms, "price_change_per_year", None) or 0) > _USUAL_RISE:
+        yield f"its price rises by {change:.0%} a year, and a fall is written with a minus sign"
     for key in (*TOKEN_PRICES.values(), *PART_PRICES.values()) if offer.api else ():
         if 0 < (price := getattr(offer.api, key) or 0) < _LEAST_USD_PER_MILLION_TOKENS:
             yield f"{key} is {price:g}, which looks like the price of one token"

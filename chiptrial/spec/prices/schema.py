@@ -1,6 +1,7 @@
 """A price file: offers, each a node and a way to pay for it."""
 
 import datetime
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
@@ -25,8 +26,14 @@ NODE_TERMS = (
     *("storage_per_node_month", "licence_per_node_year", "monitoring_per_node_month"),
     *("power_w", "idle_power_w", "host_power_w"),
 )
+OF_A_PURCHASE = ("financing_rate", "support_per_year", "resale_share", "cold_spares")
 
 BYTES_PER_GB = 1e9
+HOURS_PER_MONTH = 730
+RESERVED_MONTHS = {"reserved_1y_hourly": 12, "reserved_3y_hourly": 36}
+
+Months = Annotated[int, Field(ge=1, le=360)]
+PriceChange = Annotated[float, Field(gt=-1, le=1)]  # a share: -0.25 is a fall of a quarter
 
 
 class Running(Spec):
@@ -51,10 +58,39 @@ class Running(Spec):
         return self
 
 
+class Commitment(Spec):
+    """A node that is paid for in every hour of a term, whether it is used or not."""
+
+    months: Months
+    upfront: NonNegative = 0  # cash on the term's first day
+    hourly: NonNegative = 0
+
+    @property
+    def effective_hourly(self) -> float:
+        return self.hourly + self.upfront / (self.months * HOURS_PER_MONTH)
+
+    @model_validator(mode="after")
+    def _is_priced(self) -> Self:
+        if not self.effective_hourly:
+            raise ValueError("has no price. Add upfront, hourly or both.")
+        return self
+
+
+class Credits(Spec):
+    amount: NonNegative
+    expire_month: Count | None = None  # the first month, counted from 0, that they do not pay
+
+
+class Lease(Spec):
+    monthly: Positive
+    months: Months
+    buyout: NonNegative | None = None  # without one, a node that is still needed is leased on
+
+
 class Rent(Running):
     """A reserved price is the effective hourly one, with any upfront fee spread over its term."""
 
-    hourly: Positive
+    hourly: Positive | None = None  # without it, every node is under a commitment
     reserved_hourly: Positive | None = None  # for the whole horizon, in place of three-year terms
     reserved_1y_hourly: Positive | None = None
     reserved_3y_hourly: Positive | None = None
@@ -62,10 +98,40 @@ class Rent(Running):
     spot_interruptions_per_day: Annotated[float, Field(ge=0, le=100)] | None = None  # of one node
     off_peak_hourly: Positive | None = None  # for demand.off_peak_share of the on-demand hours
     autoscale: bool = False
+    commitments: Annotated[list[Commitment], Field(max_length=12)] = []
+    discount: Annotated[float, Field(ge=0, lt=1)] | None = None  # off every hourly price
+    credits: Credits | None = None
+    price_change_per_year: PriceChange | None = None
+
+    @property
+    def restated(self) -> list[str]:
+        """The reserved prices that are only the effective rate of a commitment, which counts."""
+        return [
+            key
+            for key, months in RESERVED_MONTHS.items()
+            for each in self.commitments
+            if each.months == months
+            and math.isclose(getattr(self, key) or 0, each.effective_hourly, rel_tol=1e-3)
+        ]
+
+    @property
+    def list_hourly(self) -> float:
+        """On demand, or else under its dearest commitment."""
+        return self.hourly or max(each.effective_hourly for each in self.commitments)
+
+    @model_validator(mode="after")
+    def _terms_agree(self) -> Self:
+        if self.hourly is None and not self.commitments:
+            raise ValueError("has no price. Add hourly, or commitments.")
+        by_the_hour = ("spot_hourly", "off_peak_hourly", "autoscale")
+        if self.hourly is None and (key := _first_stated(self, by_the_hour)):
+            raise ValueError(f"states {key}, and no on-demand price. Add hourly, or remove {key}.")
+        return self
 
 
 class Own(Running):
-    purchase: Positive
+    purchase: Positive | None = None
+    lease: Lease | None = None  # in place of purchase
     setup: NonNegative | None = None
     facility_work: NonNegative | None = None
     network_per_node: NonNegative | None = None  # ports and cables, bought with each node
@@ -76,6 +142,40 @@ class Own(Running):
     bridge_hourly: NonNegative | None = None  # a stand-in for each node during the lead time
     financing_rate: Share | None = None
     resale_share: Annotated[float, Field(ge=0, lt=1)] | None = None
+    useful_life_years: Annotated[int, Field(ge=1, le=30)] | None = None
+    price_change_per_year: PriceChange | None = None
+    colocation_per_kw_month: NonNegative | None = None  # on power_w, used or not
+    electricity_per_kwh: NonNegative | None = None  # this and pue replace those under `costs`
+    pue: Annotated[float, Field(ge=1)] | None = None
+    burst_to: Name | None = None  # the offer on which the rest is rented, hour by hour
+
+    @property
+    def list_price(self) -> float:
+        """Of buying a node, or else all that its lease pays."""
+        lease = self.lease
+        return lease.monthly * lease.months + (lease.buyout or 0) if lease else self.purchase or 0
+
+    @model_validator(mode="after")
+    def _terms_agree(self) -> Self:
+        if not self.lease and not self.purchase:
+            raise ValueError("has no price. Add purchase, or a lease.")
+        if self.lease and self.purchase:
+            raise ValueError("states both purchase and lease. Give each way to pay an offer.")
+        if self.lease and (key := _first_stated(self, OF_A_PURCHASE)):
+            raise ValueError(f"states {key}, which needs a purchase price, and a lease. Remove it.")
+        if self.lease and self.lease.months > 12 * (self.useful_life_years or math.inf):
+            raise ValueError("has a lease that outlasts useful_life_years. Shorten the lease.")
+        if self.colocation_per_kw_month and not self.power_w:
+            raise ValueError("pays for colocation by the kW, and has no power_w. Add it.")
+        if self.burst_to and self.bridge_hourly is not None:
+            raise ValueError(
+                "states bridge_hourly, and burst_to already serves its lead time. Remove one."
+            )
+        return self
+
+
+def _first_stated(terms: Spec, keys: tuple[str, ...]) -> str | None:
+    return next((key for key in keys if getattr(terms, key)), None)
 
 
 class Api(Running):
@@ -119,7 +219,7 @@ class Offer(Spec):
     as_of: datetime.date | None = None  # the file's when omitted
     as_of_guessed: bool = False  # as_of is only when its list was saved: the price may be far older
     basis: Literal["quoted", "assumed"] = "assumed"
-    priced_per: Literal["node", "device"] = "node"  # of the hourly prices and `purchase`
+    priced_per: Literal["node", "device"] = "node"  # of hourly prices, upfront, purchase and lease
     cores: Count | None = None
     accelerator: Text | None = None
     devices: Count = 1
@@ -180,4 +280,4 @@ class Prices(Spec):
         """What a whole node of a rented offer costs on demand, in the file's currency."""
         assert offer.rent
         units = offer.devices if offer.priced_per == "device" else 1
-        return offer.rent.hourly * units * (self.exchange_rate(offer) or 1)
+        return offer.rent.list_hourly * units * (self.exchange_rate(offer) or 1)

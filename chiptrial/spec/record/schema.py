@@ -80,7 +80,7 @@ class GatesVersion(Spec):
 
 
 # Raised when the same workload, prices and evidence come to give another decision.
-RULES_VERSION = 2
+RULES_VERSION = 3
 
 
 class RecordContext(Spec):
@@ -117,6 +117,14 @@ class RecordContext(Spec):
         """Under the first rules, the availability gate left out spot interruptions."""
         return self.rules_version >= 2
 
+    @property
+    def knows_contracts(self) -> bool:
+        """Earlier rules knew no change in prices, and no cost of losing an online spot node.
+
+        They also spread interest and a stand-in's rent evenly over each year.
+        """
+        return self.rules_version >= 3
+
 
 class OptionId(Spec):
     candidate: str
@@ -126,13 +134,30 @@ class OptionId(Spec):
         return f"{self.candidate} on {self.offer}"
 
 
+class Signed(Spec):
+    """Nodes that are put under one commitment."""
+
+    month: int  # the first is 1
+    months: int
+    nodes: int
+
+
+class Burst(Spec):
+    """What a mixed fleet rents beside the nodes that it owns, by year."""
+
+    to: OptionId
+    nodes: list[int]  # at peak; none for a hosted API
+    node_hours: list[float]
+    share: list[float]  # of the work
+
+
 class CaseCost(Spec):
     """One demand case over the whole horizon. Money is discounted, and lists run by year."""
 
     total: float
     nodes: list[int]
     per_million_requests: float | None  # null for training, which serves none
-    items: dict[str, float]  # they sum to the total; resale is negative
+    items: dict[str, float]  # they sum to the total; resale, credits and tax are negative
     by_year: list[float]
     reserved_nodes: list[int]
     utilization: float | None  # busy node-hours over those paid for; null for a hosted API
@@ -147,6 +172,11 @@ class CaseCost(Spec):
     job_hours: list[float] = []  # how long one job or training run holds its nodes
     per_device: float | None = None  # edge
     per_device_year: float | None = None
+    upfront: list[float] = []  # what gates.max_capex bounds; not discounted
+    owned_nodes: list[int] = []  # bought or leased
+    commitments: list[Signed] = []
+    burst: Burst | None = None
+    regret: float | None = None  # of an option that passes: its total above the least of theirs
 
 
 class NodePower(Spec):

@@ -116,7 +116,7 @@ def _currency_problems(file: YamlFile, workload: Workload, prices: Prices) -> It
 
 def _bad_range(stated: StatedInput, workload: Workload, prices: Prices) -> str:
     low, high = workload.ranges[stated.name]
-    if stated.key in UNRANGED:
+    if stated.path[-1] in UNRANGED:
         volume = KINDS[workload.kind].volume
         return f"cannot have a range. Remove it; demand varies by demand.{volume}."
     if not low <= stated.value <= high:

@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from chiptrial.spec.files.yaml_file import Location
 from chiptrial.spec.kinds.registry import KINDS
-from chiptrial.spec.prices.schema import Prices
+from chiptrial.spec.prices.schema import Offer, Prices
+from chiptrial.spec.workload.named_offers import named_offers
 from chiptrial.spec.workload.schema import Workload
 
 Scope = Literal["workload", "candidate", "offer", "currency"]
@@ -16,8 +18,11 @@ DEMAND = "demand.daily_requests"  # when it varies, peak_rps keeps its proportio
 # These are whole numbers or set the shape of the day, so they take no range.
 UNRANGED = (
     *("years", "spare_nodes", "cold_spares", "peak_rps", "peak_hours_per_day", "low", "high"),
-    *("concurrent_runs", "streams"),
+    *("concurrent_runs", "streams", "active_regions", "useful_life_years"),
+    *("months", "expire_month", "depreciation_years"),
 )
+RENT_CHANGE = "price_change_per_year"
+_ALSO_UNDER_COSTS = ("electricity_per_kwh", "pue")
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,10 @@ class StatedInput:
         """The name without its owner, which all inputs of one kind share."""
         if self.scope == "currency":
             return "exchange_rate"
+        if self.scope == "offer":
+            return offer_key(self.path[2:])
+        if self.path[:2] == ("costs", "tax"):
+            return self.name.removeprefix("costs.")
         return self.name if self.path[0] == "weights" else str(self.path[-1])
 
 
@@ -64,12 +73,37 @@ def numbers_in(section: BaseModel) -> dict[str, float]:
     return {key: float(value) for key, value in section if type(value) in (int, float)}
 
 
+def offer_numbers(offer: Offer) -> dict[Location, float]:
+    """By their place in the offer. Every rent has a yearly change, which is 0 unless stated."""
+    found = dict(_numbers_under((offer.payment,), offer.terms))
+    if offer.rent:
+        for key in offer.rent.restated:
+            found.pop(("rent", key), None)
+        found.setdefault(("rent", RENT_CHANGE), 0.0)
+    return found | {("lead_time_days",): offer.lead_time_days}
+
+
+def offer_key(place: Location) -> str:
+    is_whole = len(place) == 1 or place[-1] in _ALSO_UNDER_COSTS
+    return ".".join(map(str, place if is_whole else place[1:]))
+
+
+def _numbers_under(place: Location, value: object) -> Iterator[tuple[Location, float]]:
+    if isinstance(value, BaseModel | list):
+        for key, each in enumerate(value) if isinstance(value, list) else value:
+            if each is not None:
+                yield from _numbers_under((*place, key), each)
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        yield place, float(value)
+
+
 def _workload_inputs(workload: Workload) -> Iterator[StatedInput]:
     sections = {
         "demand": numbers_in(workload.demand),
         "sizing": numbers_in(workload.sizing),
         "costs": numbers_in(workload.costs) | {"model_lifetime_months": lifetime_months(workload)},
         "costs.demand_cases": numbers_in(workload.costs.demand_cases),
+        "costs.tax": numbers_in(workload.costs.tax) if workload.costs.tax else {},
         "weights": numbers_in(workload.weights),
     }
     for section, numbers in sections.items():
@@ -84,14 +118,12 @@ def _workload_inputs(workload: Workload) -> Iterator[StatedInput]:
 
 
 def _price_inputs(workload: Workload, prices: Prices) -> Iterator[StatedInput]:
-    named = {offer for candidate in workload.candidates for offer in candidate.offers}
+    named = named_offers(workload, prices)
     for index, offer in enumerate(prices.offers):
         if offer.id not in named:
             continue
-        section = offer.payment
-        numbers = {(section, key): value for key, value in numbers_in(offer.terms).items()}
-        for place, value in [*numbers.items(), (("lead_time_days",), offer.lead_time_days)]:
-            name = ".".join(("offers", offer.id, *place))
+        for place, value in offer_numbers(offer).items():
+            name = ".".join(map(str, ("offers", offer.id, *place)))
             yield StatedInput(name, value, "offer", offer.id, ("offers", index, *place))
         if offer.currency in prices.exchange_rates and offer.currency != prices.currency:
             path = ("exchange_rates", offer.currency)

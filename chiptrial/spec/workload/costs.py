@@ -16,11 +16,17 @@ class Sizing(Spec):
     spare_nodes: Annotated[int, Field(ge=0)] = 1
     spot_share: Share = 0  # of the node-hours that are not reserved
     spot_overhead: NonNegative = 0  # extra spot hours lost to interruptions, as a share
+    active_regions: Count | None = None  # any one of them may be lost at the peak
 
 
 class DemandCases(Spec):
     low: Annotated[float, Field(gt=0, le=1)] = 0.5
     high: Annotated[float, Field(ge=1)] = 1.5
+
+
+class Tax(Spec):
+    rate: Annotated[float, Field(ge=0, lt=1)]
+    depreciation_years: Annotated[float, Field(ge=1 / 12, le=50)]
 
 
 class Costs(Spec):
@@ -29,6 +35,8 @@ class Costs(Spec):
     pue: Annotated[float, Field(ge=1)] = 1.4
     engineer_day: NonNegative | None = None
     discount_rate: Share = 0
+    discounting: Literal["yearly", "monthly"] = "yearly"
+    tax: Tax | None = None
     demand_cases: DemandCases = DemandCases()
     model_lifetime_months: Annotated[float, Field(ge=1)] | None = None  # each model is ported anew
     carbon_kg_per_kwh: NonNegative | None = None

@@ -201,6 +201,7 @@ class Gates(Spec):
     on_premises_only: bool = False
     max_rack_units: Positive | None = None
     budget: Positive | None = None  # for the base case's total
+    max_capex: Positive | None = None  # paid up front in any year of the base case
     required_by: datetime.date | None = None
     division: Literal["open", "closed"] = "open"
     precision: Precision | None = None  # the closed division's

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Self
 
 from chiptrial.errors import InputError, did_you_mean
+from chiptrial.spec.accelerator_names import same_accelerator
 from chiptrial.spec.candidate import Candidate
 from chiptrial.spec.files.cells import CURRENCIES_OF_SIGN
 from chiptrial.spec.files.misread import misread_numbers
 from chiptrial.spec.files.problems import Problems
 from chiptrial.spec.files.text import encoding_warning
 from chiptrial.spec.files.yaml_file import Location, YamlFile, read_yaml
+from chiptrial.spec.kinds.registry import KINDS
 from chiptrial.spec.prices.book import bundled_offers, with_bundled_offers
 from chiptrial.spec.prices.checks import price_problems
 from chiptrial.spec.prices.plausibility import doubt_warnings, doubts, exchange_warnings
@@ -25,6 +27,7 @@ from chiptrial.spec.workload.checks import (
     kind_problems,
 )
 from chiptrial.spec.workload.meaning import meaning_problems, meaning_warnings
+from chiptrial.spec.workload.named_offers import burst_candidates, named_offers
 from chiptrial.spec.workload.schema import ModelRef, Workload
 from chiptrial.spec.workload.task import TaskTraits
 
@@ -75,7 +78,7 @@ class TrialSpec:
 
 def price_warnings(workload: Workload, prices: Prices) -> list[str]:
     """About the offers that its candidates name."""
-    named = {name for candidate in workload.candidates for name in candidate.offers}
+    named = named_offers(workload, prices)
     doubted = doubts(prices.offers, prices.currency)
     used = {offer.currency for offer in prices.offers if offer.id in named}
     return [
@@ -109,6 +112,7 @@ def read_trial_spec(path: Path, tasks: Mapping[str, TaskTraits]) -> TrialSpec:
         if workload and prices:
             offers = (name for candidate in workload.candidates for name in candidate.offers)
             prices = with_bundled_offers(prices, offers)
+            prices = with_bundled_offers(prices, sorted(named_offers(workload, prices)))
             problems.add(*_offer_problems(file, workload, prices))
             problems.add(*meaning_problems(file, workload, prices))
             problems.add(*_currency_problems(file, prices))
@@ -178,8 +182,37 @@ def _offer_problems(file: YamlFile, workload: Workload, prices: Prices) -> Itera
                 problem = f"repeats {name}. Keep one."
             else:
                 problem = _misfit(candidate, offers[name])
+                problem = problem or _burst_problem(workload, prices, candidate, offers[name])
             if problem:
                 yield file.problem(["candidates", index, "offers", position], problem)
+
+
+def _burst_problem(workload: Workload, prices: Prices, candidate: Candidate, owned: Offer) -> str:
+    if not (owned.own and (name := owned.own.burst_to)):
+        return ""
+    offers = {offer.id: offer for offer in prices.offers}
+    bursts = f"names {owned.id}, which bursts to {name},"
+    if not KINDS[workload.kind].can_burst:
+        return f"{bursts} and {workload.kind} work stays on its own device. Remove burst_to."
+    if (rented := offers.get(name)) is None:
+        return f"{bursts} which {workload.prices} lacks. {_offer_hint(name, offers)}"
+    if not (rented.api or (rented.rent and rented.rent.hourly)):
+        return f"{bursts} which is not paid by the hour. Name one with rent.hourly, or an API."
+    first, *others = burst_candidates(candidate, name, workload.candidates)
+    if others:
+        return (
+            f"{bursts} which both {first.name} and {others[0].name} name. "
+            "Give the one that should take the overflow an offer of its own."
+        )
+    if name in first.offers:
+        return ""
+    devices = owned.accelerator, rented.accelerator
+    is_alike = devices[0] == devices[1] or (all(devices) and same_accelerator(*map(str, devices)))
+    if rented.api or not is_alike or _misfit(candidate, rented):
+        return f"{bursts} on which {candidate.name} cannot run. Add a candidate that names {name}."
+    if prices.exchange_rate(rented) is None:
+        return f"{bursts} which is priced in {rented.currency}. Add that to exchange_rates."
+    return ""
 
 
 def _offer_hint(name: str, own: Collection[str]) -> str:
