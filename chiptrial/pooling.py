@@ -1,6 +1,8 @@
 """`chiptrial cost --pool`: each workload's capacities, and the offers on which all can run."""
 
 import datetime
+import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,8 +16,10 @@ from chiptrial.decision.ranking.scoring import NOBODY, Ranking, rank_options
 from chiptrial.errors import InputError
 from chiptrial.kinds import Kind
 from chiptrial.kinds.online.pool import Tenant, failures, pooled_usage
+from chiptrial.spec.prices.schema import Prices
 from chiptrial.spec.record.pool import Pool, PooledOption, PoolShare
 from chiptrial.spec.record.schema import RULES_VERSION
+from chiptrial.spec.workload.named_offers import named_offers
 from chiptrial.spec.workload.reading import TrialSpec
 from chiptrial.tracking.records import decision_in_force
 from chiptrial.watch.changes import Snapshot, needs_a_trial
@@ -28,7 +32,6 @@ _NOT_MEASURED = (
 
 @dataclass(frozen=True)
 class _Member:
-    spec: TrialSpec
     ranking: Ranking
     warnings: list[str]
 
@@ -45,7 +48,11 @@ def pooled(
     """`stated_rps` is by candidate, or by WORKLOAD/CANDIDATE, and comes before a record."""
     if problems := list(_problems(specs)):
         raise InputError(*problems)
-    members = [_member(spec, stated_rps, project, today) for spec in specs]
+    sharing = Counter(name for spec in specs for name in named_offers(spec.workload, spec.prices))
+    members = [
+        _member(spec, _its_credits(spec.prices, sharing), stated_rps, project, today)
+        for spec in specs
+    ]
     by_offer = [member.tenants() for member in members]
     warnings = [*(warning for member in members for warning in member.warnings), _NOT_MEASURED]
     if flat := [
@@ -54,6 +61,10 @@ def pooled(
         warnings.append(
             f"With no demand.hourly_profile, {listed(flat)} may peak when the rest do, and that is "
             "what is priced."
+        )
+    if any(o.rent and o.rent.credits and sharing[o.id] > 1 for o in specs[0].prices.offers):
+        warnings.append(
+            "An offer's credits are granted once, so separate fleets split them evenly."
         )
     options = []
     for offer in sorted(set.intersection(*map(set, by_offer))):
@@ -107,10 +118,22 @@ def _refuse_unlike(offer: str, tenants: list[Tenant]) -> None:
         raise InputError(f"The workloads' price files differ on {offer}. Give them the same file.")
 
 
+def _its_credits(prices: Prices, sharing: Counter[str]) -> Prices:
+    stated = prices.model_dump()
+    for offer in stated["offers"]:
+        if offer["rent"] and offer["rent"]["credits"]:
+            offer["rent"]["credits"]["amount"] /= max(sharing[offer["id"]], 1)
+    return Prices.model_validate(stated)
+
+
 def _member(
-    spec: TrialSpec, stated_rps: dict[str, float], project: Path, today: datetime.date
+    spec: TrialSpec,
+    prices: Prices,
+    stated_rps: dict[str, float],
+    project: Path,
+    today: datetime.date,
 ) -> _Member:
-    workload, prices, warnings = spec.workload, spec.prices, spec.warnings()
+    workload, warnings = spec.workload, spec.warnings()
     name, sizing = workload.name, Kind.of(workload).sizing
     capacities = {
         each.name: rps
@@ -143,7 +166,7 @@ def _member(
         )
     if ranking.winner == NOBODY:
         raise InputError(f"No option of {name} passes its gates, so it has nothing to pool.")
-    return _Member(spec, ranking, warnings)
+    return _Member(ranking, warnings)
 
 
 def _option(offer: str, tenants: list[Tenant]) -> PooledOption:
@@ -162,6 +185,11 @@ def _option(offer: str, tenants: list[Tenant]) -> PooledOption:
         )
         for tenant, own in zip(tenants, hours, strict=True)
     ]
+    over_budget = [
+        f"budget: {share.workload} pays {share.total:,.0f}, over its budget of {budget:,.0f}"
+        for tenant, share in zip(tenants, shares, strict=True)
+        if share.total > (budget := tenant.ranking.workload.gates.budget or math.inf)
+    ]
     apart = [each.ranking.bills["base"].nodes[:, 0, each.option] for each in tenants]
     return PooledOption(
         offer=offer,
@@ -172,5 +200,5 @@ def _option(offer: str, tenants: list[Tenant]) -> PooledOption:
         separate_total=sum(each.ranking.total(each.option) for each in tenants),
         separate_nodes=np.sum(apart, axis=0).tolist(),
         shares=shares,
-        failures=list(dict.fromkeys(failures(usage))),
+        failures=[*dict.fromkeys(failures(usage)), *over_budget],
     )

@@ -108,6 +108,12 @@ def test_terms_that_cannot_hold_are_refused(cost, terms, said):
     assert said in error
 
 
+def test_shares_may_be_written_with_a_percent_sign(cost):
+    rent = {"hourly": 1, "discount": "10%", "price_change_per_year": "-50%"}
+    result = cost({"rent": rent}, costs={"tax": {"rate": "25%", "depreciation_years": 3}})
+    assert base_of(result)["total"] == pytest.approx(8760 * 1.75 * 0.9 * 0.75)
+
+
 def test_an_offer_that_two_other_candidates_name_is_no_partner(cost):
     candidates = [d.candidate(n, [o]) for n, o in (("c", "o"), ("a", "cloud"), ("b", "cloud"))]
     (error,) = cost({"own": {"purchase": 1, "burst_to": "cloud"}}, candidates=candidates)["errors"]
@@ -138,6 +144,40 @@ def test_a_mixed_fleet_stays_within_its_limits(cost):
     ]:
         result = cost({"own": own}, demand=PEAKED, gates=gates)
         assert (base_of(result)["owned_nodes"], result["would_win"]["offer"]) == (nodes, "o")
+
+
+@pytest.mark.parametrize(
+    "own", [{"purchase": 3000, "useful_life_years": 2}, {"lease": LEASE | {"buyout": 3000}}]
+)
+def test_replacements_and_buyouts_stay_within_max_capex(cost, own):
+    keys = {"demand": PEAKED, "costs": {"years": 5}, "gates": {"max_capex": 6000}}
+    result = cost({"own": own | {"burst_to": "cloud"}}, **keys)
+    assert (result["would_win"]["offer"], max(base_of(result)["upfront"])) == ("o", 6000)
+
+
+def test_a_mixed_fleet_is_ready_when_its_partner_is(cost):
+    def days(own_days, cloud_days):
+        terms = {"own": {"purchase": 9000, "burst_to": "cloud"}, "lead_time_days": own_days}
+        return cost(terms, [CLOUD | {"lead_time_days": cloud_days}])["options"][0][
+            "deployment_days"
+        ]
+
+    assert (days(270, 0), days(0, 400)) == (0, 400)
+
+
+def test_a_mixed_fleet_that_owns_nothing_is_no_rival_to_renting():
+    offers = [d.offer("a", own={"purchase": 1e6, "burst_to": "cloud"}), CLOUD]
+    decision = d.decided(offers)
+    rented, mixed = decision.options
+    assert (rented.offer, rented.win_probability, decision.tied_with) == ("cloud", 1, [])
+    assert (mixed.payback, mixed.notes[0][:15]) == (None, "It owns no node")
+
+
+def test_a_partner_with_no_capacity_is_named(cost):
+    both = [d.candidate("c", ["o"]), d.candidate("d", ["cloud"])]
+    result = cost({"own": {"purchase": 9000, "burst_to": "cloud"}}, candidates=both)
+    assert "bursts to d on cloud, which has no capacity" in result["warnings"][0]
+    assert [each["candidate"] for each in result["break_even"]] == ["d"]
 
 
 def test_a_large_mixed_fleet_is_narrowed_down_to_the_node(cost):
@@ -233,6 +273,14 @@ def test_a_wait_with_no_stand_in_and_unbounded_interruptions_are_warned_of(cost)
     ] * 3
 
 
+def test_credits_that_expire_beside_commitments_are_warned_of(cost):
+    rent = {"hourly": 1, "commitments": [{"months": 12, "hourly": 0.5}]}
+    result = cost({"rent": rent | {"credits": {"amount": 5000, "expire_month": 12}}})
+    assert result["options"][0]["notes"] == ["620 of its credits go unused."]
+    assert "Credits on o expire unused" in result["warnings"][0]
+    assert cost({"rent": rent | {"credits": {"amount": 4380}}})["warnings"] == []
+
+
 def test_a_purchase_over_max_capex_fails_and_a_financed_one_passes(cost):
     gates = {"max_capex": 8999}
     assert cost({"own": {"purchase": 9000}}, gates=gates)["would_win"] is None
@@ -297,6 +345,24 @@ def test_a_pool_may_burst_and_keeps_the_gates_on_a_fleet(pool):
     assert mixed["options"][0]["base"] == pytest.approx(2 * 20_000 + 3 * 13_140)
     hot = pool(shift(DAY), shift(DAY), offer=d.offer("o", own=own), gates={"max_power_kw": 4})
     assert (hot["best_offer"], hot["options"][0]["failures"][0][:12]) == (None, "max_power_kw")
+
+
+def test_a_pool_has_credits_once(pool):
+    offer = d.offer("o", rent={"hourly": 1, "credits": {"amount": 60_000}})
+    result = pool(shift(DAY), shift(NIGHT), offer=offer)
+    assert (result["separate_total"], result["saving"]) == pytest.approx((97_680, 78_840))
+
+
+def test_a_pool_keeps_each_budget(tmp_path):
+    """The steady one needs one node alone, and two thirds of the hours of the pool's 13."""
+    spike = {"peak_rps": 1200, "daily_requests": 4_320_000, "hourly_profile": [1] + [0] * 23}
+    offers = [d.offer("o", rent={"hourly": 1})]
+    paths = (
+        write(tmp_path, offers, "a", demand=spike),
+        write(tmp_path, offers, "b", gates={"budget": 3e4}),
+    )
+    result = json.loads(invoke("cost", *paths, "--pool", "--capacity=c=100", "--json").stdout)
+    assert result["options"][0]["failures"] == ["budget: b pays 227,760, over its budget of 30,000"]
 
 
 def test_a_pool_says_what_it_lacks(pool):

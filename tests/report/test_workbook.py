@@ -98,6 +98,7 @@ def test_each_input_that_the_ledger_follows_moves_it_as_it_moves_the_cost(recalc
     books, expected = [], []
     for seed in range(4):
         workload, prices, results = contracts(seed)
+        workload, prices = with_input(workload, prices, "costs.discount_rate", 0.07)  # ends ties
         ranking = d.rank_options(workload, prices, results, d.make_context())
         before, path = what_if(ranking, prices), tmp_path / f"{seed}.xlsx"
         write_what_if(before, ranking, prices, path)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from chiptrial.decision.cost.items import STAND_IN, item_lines, until_arrival
-from chiptrial.decision.cost.ledger import Line, by_month
+from chiptrial.decision.cost.ledger import Line, by_month, by_year
 from chiptrial.decision.cost.owning import owning_lines
 from chiptrial.decision.cost.rental import flexible_lines
 from chiptrial.decision.cost.schedules import Moment
@@ -93,8 +93,8 @@ def _cheapest_plan(usage: FleetUsage) -> Floats:
     rented_rates = {
         per: rates * (1 - _waiting(table)) for per, rates in _rates(_partner_lines(rented)).items()
     }
-    a_year = _affordable_in_a_year(own_lines, table)
-    most = np.minimum(np.minimum(usage.fleet[-1], table["most_owned"]), a_year * (table.year + 1))
+    most = np.minimum(usage.fleet[-1], table["most_owned"]) * usage.every_year
+    most = _within_capex(most, own_lines, table)
 
     def best_of(levels: Floats) -> Floats:
         parts = usage.split(levels[:, None] * np.ones_like(table.year))
@@ -118,9 +118,7 @@ def _cheapest_plan(usage: FleetUsage) -> Floats:
         step = np.ceil(step / 4)
         nearby = np.clip(plan + _NEARBY * step, 0, largest).reshape(-1, *plan.shape[1:])
         plan = best_of(np.sort(nearby, axis=0))
-    for year in range(1, table.years):
-        plan[year] = np.minimum(plan[year], plan[year - 1] + a_year)
-    return plan
+    return _within_capex(plan, own_lines, table)
 
 
 def _rates(lines: list[Line]) -> dict[str, Floats]:
@@ -133,14 +131,24 @@ def _rates(lines: list[Line]) -> dict[str, Floats]:
     return found
 
 
-def _affordable_in_a_year(lines_of_one_node: list[Line], table: CostTable) -> Floats | float:
+def _within_capex(plan: Floats, lines: list[Line], table: CostTable) -> Floats:
+    """Each year adds the nodes that leave room for their own replacements and buyouts too."""
     if not table.has("max_capex"):
-        return np.inf
-    upfront = [line for line in lines_of_one_node if line.is_upfront]
-    node = by_month((line for line in upfront if line.per == "bought"), table)[0]
-    left = table["max_capex"] - (by_month(upfront, table)[0] - node)
-    nodes: Floats = np.floor(left / np.maximum(node, 1e-9) * _SAVING).clip(0)
-    return nodes
+        return plan
+
+    def upfront(per: str, count: Floats) -> Floats:
+        counted = (replace(e, count=count) for e in lines if e.is_upfront and e.per == per)
+        return by_year(by_month(counted, table))
+
+    left, owned = table["max_capex"] * _SAVING, [np.zeros((1, 1))]
+    for year, wanted in enumerate(plan):
+        is_now = np.where(table.year == year, 1.0, 0.0)
+        node, opening = upfront("bought", is_now), upfront("opened", is_now) * (owned[-1] == 0)
+        room = np.floor((left - opening) / np.maximum(node, 1e-9)).min(axis=0)
+        added = np.clip(np.minimum(wanted - owned[-1], room), 0, None)
+        left = left - node * added - opening * (added > 0)
+        owned.append(owned[-1] + added)
+    return np.stack(np.broadcast_arrays(*owned[1:]))
 
 
 def _cheapest_rise(levels: Floats, costs: Floats) -> Floats:

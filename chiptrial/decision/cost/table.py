@@ -134,7 +134,11 @@ class CostTable:
 
     @cached_property
     def deployment_days(self) -> Floats:
-        return self["porting_days"] + self["lead_time_days"]
+        """A mixed fleet serves as soon as what it bursts to does."""
+        if not self.has("bursts"):
+            return self["porting_days"] + self["lead_time_days"]
+        waits = self.partner["porting_days"] + self.partner["lead_time_days"]
+        return self["porting_days"] + np.where(self["bursts"], waits, self["lead_time_days"])
 
 
 def table_of(

@@ -84,6 +84,7 @@ def break_even(ranking: Ranking) -> list[BreakEven]:
         for option, entry in enumerate(ranking.entries)
         if entry.verdict == "not_measured"
         and not (ranking.admits(entry) or entry.result.outpriced)
+        and not (entry.capacity_rps and entry.partner and not entry.partner.is_sized)
         and not entry.uncounted_tokens  # there is no price to compare
     ]
     hopeful = _by_candidate(ranking, np.array([o for o in waiting if _could_pass(ranking, o)]))

@@ -10,17 +10,40 @@ from chiptrial.spec.workload.cost_inputs import RENT_CHANGE
 
 
 def contract_warnings(ranking: Ranking, flips: list[Flip]) -> list[str]:
-    return [*_falling_rents(ranking, flips), *_waits(ranking), *_interruptions(ranking)]
+    of_rents = [*_falling_rents(ranking, flips), *_lapsing_credits(ranking)]
+    return [*of_rents, *_unpriced_mixes(ranking), *_waits(ranking), *_interruptions(ranking)]
 
 
 def contract_notes(ranking: Ranking, option: int) -> Iterator[str]:
     entry, bill = ranking.entries[option], ranking.bills["base"]
-    if entry.offer.rent and (granted := entry.offer.rent.credits) and granted.amount:
-        spent = -bill.items[CREDITS][:, 0, option].sum() / entry.exchange_rate
-        if (lost := granted.amount - spent) >= 0.005:
-            yield f"{lost:,.0f} of its credits go unused, which its commitments were not chosen for"
+    if lost := _unused_credits(ranking, option):
+        yield f"{lost:,.0f} of its credits go unused"
     if entry.partner and not bill.on_offer.fleet[:, 0, option].any():
-        yield f"it owns no node, since all is cheaper on {entry.partner.offer.id}"
+        yield "it owns no node, since none both pays and fits the limits"
+    if entry.offer.own and entry.offer.own.pue and not entry.is_cooled:
+        yield "its own.pue is left out, since a device needs no cooling"
+
+
+def _unused_credits(ranking: Ranking, option: int) -> float:
+    entry = ranking.entries[option]
+    if not (entry.offer.rent and (granted := entry.offer.rent.credits) and granted.amount):
+        return 0
+    spent = -ranking.bills["base"].items[CREDITS][:, 0, option].sum() / entry.exchange_rate
+    return round(granted.amount - float(spent), 2)
+
+
+def _lapsing_credits(ranking: Ranking) -> Iterator[str]:
+    lapsing = {
+        entry.offer.id: None
+        for option, entry in enumerate(ranking.entries)
+        if entry.is_sized and entry.offer.rent and entry.offer.rent.commitments
+        if ranking.total(option) and _unused_credits(ranking, option)
+    }
+    if lapsing:
+        yield (
+            f"Credits on {listed(list(lapsing))} expire unused, and commitments are chosen without "
+            "regard to them. Paying more before they expire, and less after, may cost less."
+        )
 
 
 def _falling_rents(ranking: Ranking, flips: list[Flip]) -> Iterator[str]:
@@ -40,6 +63,15 @@ def _falling_rents(ranking: Ranking, flips: list[Flip]) -> Iterator[str]:
             f"{-nearest.flips_at:.1%} a year, {ranking.id_of(ranking.winner)} loses to "
             f"{nearest.new_winner}. State rent.{RENT_CHANGE}."
         )
+
+
+def _unpriced_mixes(ranking: Ranking) -> Iterator[str]:
+    for entry in ranking.entries:
+        if entry.capacity_rps and entry.partner and not entry.partner.is_sized:
+            yield (
+                f"{entry.id} is not priced: it bursts to {entry.partner.id}, which has no "
+                "capacity. Measure or state that."
+            )
 
 
 def _waits(ranking: Ranking) -> Iterator[str]:

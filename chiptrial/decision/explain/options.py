@@ -135,6 +135,8 @@ class RankedOptions:
         rented = self._cheapest_rented.get(entry.candidate.name)
         if rented is None or not entry.offer.own or not entry.is_sized:
             return None
+        if not self.ranking.bills["base"].on_offer.fleet[:, 0, option].any():
+            return None
         rented_offer = self.ranking.entries[rented].offer.id
         return self.ranking.bills["base"].payback(option, rented, rented_offer)
 

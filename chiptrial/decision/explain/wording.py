@@ -43,6 +43,8 @@ def against_winner(ranking: Ranking, option: int, currency: str) -> str:
     better = advantages(ranking, winner, option)
     if extra >= 0.005:
         return f"It costs {gap} more than the winner."
+    if ranking.repeats_winner(option):
+        return "At the forecast it comes to the same as the winner, which needs one contract."
     if not better:
         return "It equals the winner, which comes first by name."
     cost = f"{money(-extra, currency)} less" if extra <= -0.005 else "the same"

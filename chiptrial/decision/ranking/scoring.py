@@ -26,6 +26,7 @@ from chiptrial.spec.workload.schema import Workload
 NOBODY = -1
 TIE_MARGIN = 0.01  # of the winner's score
 _COST_BREAKS_TIES = 1e-11
+_ONE_CONTRACT_BREAKS_TIES = 1e-9  # a mixed fleet that owns all or nothing equals another option
 AS_GOOD_AS_FREE = 1e-100  # credits can pay a whole bill
 _CELLS_WORTH_SORTING = 1000
 _CELLS_AT_ONCE = 100_000  # bounds memory, and keeps the arrays in the processor's cache
@@ -43,7 +44,7 @@ def merit(bill: Bill) -> Floats:
     weights = {name: table[f"weights.{name}"] for name in Weights.model_fields}
     weighted = sum(weights[name] * value for name, value in criteria.items())
     mean: Floats = weighted / sum(weights.values()) + _COST_BREAKS_TIES * cheapness
-    return mean
+    return mean - _ONE_CONTRACT_BREAKS_TIES * table["bursts"]
 
 
 def cost_weight(table: CostTable) -> Floats:
@@ -150,6 +151,12 @@ class Ranking:
 
     def total(self, option: int, case: str = "base") -> float:
         return float(self.bills[case].total[0, option])
+
+    def repeats_winner(self, option: int) -> bool:
+        """Whether it is a mixed fleet that comes to what the winner, which is none, does."""
+        is_mixed = self.entries[option].partner and not self.entries[self.winner].partner
+        behind = self.merits[self.winner] - self.merits[option]
+        return bool(is_mixed and behind < 2 * _ONE_CONTRACT_BREAKS_TIES)
 
     def judge(self, table: CostTable) -> Floats:
         """The merits of a table's options, or minus infinity where one breaks a limit."""

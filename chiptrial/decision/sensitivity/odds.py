@@ -36,6 +36,7 @@ def odds(ranking: Ranking, inputs: dict[str, StatedInput]) -> Odds:
     wins = (leads / leads.sum(axis=1, keepdims=True)).mean(axis=0)  # exact ties share a draw
     often_better = (merits > merits[:, :1]).mean(axis=0) >= TIE_SHARE
     close = np.exp(ranking.merits[passing] - ranking.merits[ranking.winner]) >= 1 - TIE_MARGIN
+    close &= [not ranking.repeats_winner(option) for option in passing]
     return Odds(
         dict(zip(passing.tolist(), wins.tolist(), strict=True)),
         passing[often_better | close][1:].tolist(),

@@ -26,6 +26,7 @@ _HIGHEST = (
     *("startup_s", "replacement_hours", "metered_w", "metered_idle_w", "peak_power_w"),
 )
 _LOWEST = ("spot_share", "most_owned")
+_SUMMED = (*Effort.model_fields, "credits.amount", f"{OF_PARTNER}credits.amount")
 _OF_FAILURES = ("node_failures_per_year", "replacement_hours", "outage_s")
 
 
@@ -110,7 +111,7 @@ def pooled_usage(tenants: list[Tenant]) -> PooledUsage:
 
     inputs = {key: of_all(key).max(axis=0) for key in _HIGHEST}
     inputs |= {key: of_all(key).min(axis=0) for key in _LOWEST}
-    inputs |= {key: of_all(key).sum(axis=0) for key in Effort.model_fields}
+    inputs |= {key: of_all(key).sum(axis=0) for key in _SUMMED if key in table.inputs}
     inputs |= dict.fromkeys(("capacity_rps", "replicas", "max_utilization"), one)
     inputs["max_capex"] = min(filter(np.any, of_all("max_capex")), default=ZERO)
     if table.has("bursts"):
