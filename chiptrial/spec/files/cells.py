@@ -53,8 +53,8 @@ _FAMILIES: list[dict[str, float]] = [
 ]  # fmt: skip
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "million": 1e6, "bn": 1e9, "billion": 1e9}
 _SHARE_KEY = re.compile(
-    r"discount|rate|share|growth|utilization|confidence|of_reference|headroom|support|change|efficiency"
-    r"|per_year|availability|resale|target|weights|margin|overhead|dropout"
+    r"rate|share|growth|utilization|confidence|of_reference|headroom|support|change|efficiency"
+    r"|per_year|availability|resale|target|weights|margin|overhead|dropout|discount"
 )
 _UNIT = re.compile(r"(?P<number>.*\d\.?)\s*(?P<unit>%|[^\W\d_]+(/s)?|/s)")
 
