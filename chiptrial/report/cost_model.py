@@ -115,7 +115,8 @@ class CostModel:
     def _cells_by_owner(self) -> dict[Owner, dict[str, Expression]]:
         found: dict[Owner, dict[str, Expression]] = defaultdict(dict)
         for name, each in self._stated.items():
-            if name in self._cell_of:
+            # Power sets the energy too, which is a quantity, so an edit would be half followed.
+            if name in self._cell_of and each.key != "power_w":
                 found[each.scope, each.owner][each.key] = self._cell_of[name]
         return found
 

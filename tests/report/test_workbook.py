@@ -106,7 +106,7 @@ def test_each_input_that_the_ledger_follows_moves_it_as_it_moves_the_cost(recalc
         live = [
             row
             for row in rows
-            if row[6] == "follows" and not row[5].endswith(("expire_month", "spares", "power_w"))
+            if row[6] == "follows" and not row[5].endswith(("expire_month", "spares"))
         ]
         edits = {row[5]: row[2] * (1 + 1e-5) or 1e-6 for row in live}
         for key, value in edits.items():
