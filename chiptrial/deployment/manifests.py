@@ -49,8 +49,10 @@ class Fleet:
         option, workload, rent = chosen.option, chosen.stored.workload, chosen.offer.rent
         if option.cases is None or workload.kind == "edge":
             return None
+        # A mixed fleet's first owned nodes may come in a later year, or never.
         base, high = (
-            case.owned_nodes or case.nodes for case in (option.cases.base, option.cases.high)
+            [*filter(None, case.owned_nodes)] or case.nodes
+            for case in (option.cases.base, option.cases.high)
         )
         nodes, each, capacity_rps = base[0], option.replicas_per_node, None
         if workload.kind == "online":
