@@ -25,7 +25,7 @@ from support import ROOT
 from support.networks import Namespace
 from support.runs import until
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.long
 
 SUPPORT = ROOT / "tests/support"
 CATALOG = """InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,\
@@ -115,7 +115,6 @@ def cloud(tmp_path_factory):
     moto.communicate()
 
 
-@pytest.mark.long
 def test_no_quota_no_stock_and_no_such_machine_each_give_a_plain_reason(cloud, tmp_path):
     said, _ = cloud.rent(tmp_path, "g6.xlarge", "p5.48xlarge", "x9.huge").communicate()
     assert "g6.xlarge failed: Your account has no quota for g6.xlarge in aws us-east-1" in said
