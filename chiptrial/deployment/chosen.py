@@ -58,9 +58,7 @@ class Chosen:
         if self.option.id != record.winner:
             found.append(f"{self.option.id} is not the record's winner. {self.option.reason}")
         if self.option.cases and (burst := self.option.cases.base.burst):
-            found.append(
-                f"This deploys the first owned nodes alone. Route the rest to {burst.to}."
-            )
+            found.append(f"This deploys the first owned nodes alone. Route the rest to {burst.to}.")
         if record.status != "decided":
             found.append(" ".join([f"The decision is {record.status}.", *record.to_settle[:1]]))
         return found
