@@ -20,6 +20,7 @@ from chiptrial.http_client import Client, api_key_in
 from chiptrial.meters.spending import SpendCap
 from chiptrial.preflight import read_inputs
 from chiptrial.project import project_lock, scratch_folder
+from chiptrial.report.text import capital, counted
 from chiptrial.serve.config import MODEL_NAME, SERVING_SETTINGS, STATUS_PATH, ReplicaStatus
 from chiptrial.spec.base import Spec
 from chiptrial.spec.candidate import Candidate
@@ -203,7 +204,7 @@ def _gates(chosen: Chosen, result: CandidateResult) -> Iterator[Check]:
 
 def _gate_detail(gate: GateResult, was: GateResult) -> str:
     shown = figure(was.observed) if isinstance(was.observed, float) else was.observed
-    return f"{gate.detail[:1].upper()}{gate.detail[1:]}. The record has {shown}."
+    return f"{capital(gate.detail)}. The record has {shown}."
 
 
 def _answers(chosen: Chosen, evidence: Evidence) -> Iterator[Check]:
@@ -223,7 +224,7 @@ def _capacity(chosen: Chosen, found: CapacityResult | None, replicas: int) -> Ch
     interval = f"{figure(found.lower_rps)} to {figure(found.upper_rps)}"
     detail = (
         f"{figure(found.estimate_rps)} requests a second ({interval}). The fleet was sized by "
-        f"{figure(sized_rps)} for {replicas} replica{'s' * (replicas > 1)}."
+        f"{figure(sized_rps)} for {counted(replicas, 'replica')}."
     )
     finding: Finding = "same"
     if found.upper_rps < sized_rps or found.estimate_rps < _LEAST_SHARE * sized_rps:

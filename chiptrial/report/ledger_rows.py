@@ -53,7 +53,6 @@ class _Row:
     is_cash: bool
     is_deducted: bool
     is_upfront: bool
-    bill: int  # 1 is the offer's, 2 that of the offer that it bursts to, and 0 neither
 
 
 @dataclass
@@ -165,9 +164,9 @@ class Ledger:
         is_cash: bool = True,
         is_deducted: bool = True,
         is_upfront: bool = False,
-        bill: int = 0,
+        bill: int = 0,  # 1 is the offer's, 2 that of the offer that it bursts to, and 0 neither
     ) -> None:
-        row = _Row(self._next_row, paid, is_cash, is_deducted, is_upfront, bill)
+        row = _Row(self._next_row, paid, is_cash, is_deducted, is_upfront)
         block.rows.append(row)
         if is_cash:
             block.by_item[item].append(row.number)

@@ -9,7 +9,7 @@ import numpy as np
 from chiptrial.decision.cost.items import STAND_IN, item_lines, until_arrival
 from chiptrial.decision.cost.ledger import Line, by_month, by_year
 from chiptrial.decision.cost.owning import owning_lines
-from chiptrial.decision.cost.rental import flexible_lines
+from chiptrial.decision.cost.rental import SAVING, flexible_lines
 from chiptrial.decision.cost.schedules import Moment
 from chiptrial.decision.cost.table import DAYS_PER_YEAR, CostTable, Indices
 from chiptrial.decision.cost.usage import FleetUsage
@@ -18,7 +18,6 @@ from chiptrial.spec.evidence.tables import Floats
 PREFIX = "burst_"
 _LEVELS = 48  # fleet sizes that are tried at once. Larger fleets are narrowed down in rounds
 _NEARBY = np.arange(-4, 5).reshape(-1, 1, 1, 1)
-_SAVING = 1 + 1e-12  # a node that only breaks even is not bought
 # What is paid once is as if paid in each year that it is held, less its cost a year later.
 _HELD = {"bought": "fleet", "opened": "is_open"}
 
@@ -97,7 +96,7 @@ def _cheapest_plan(usage: FleetUsage) -> Floats:
     most = _within_capex(most, own_lines, table)
 
     def best_of(levels: Floats) -> Floats:
-        parts = usage.split(levels[:, None] * np.ones_like(table.year))
+        parts = usage.split(levels[:, None] * usage.every_year)
         terms = [
             (rate, getattr(part, per))
             for part, rates in zip(parts, (own_rates, rented_rates), strict=True)
@@ -140,7 +139,7 @@ def _within_capex(plan: Floats, lines: list[Line], table: CostTable) -> Floats:
         counted = (replace(e, count=count) for e in lines if e.is_upfront and e.per == per)
         return by_year(by_month(counted, table))
 
-    left, owned = table["max_capex"] * _SAVING, [np.zeros((1, 1))]
+    left, owned = table["max_capex"] * SAVING, [np.zeros((1, 1))]
     for year, wanted in enumerate(plan):
         is_now = np.where(table.year == year, 1.0, 0.0)
         node, opening = upfront("bought", is_now), upfront("opened", is_now) * (owned[-1] == 0)
@@ -161,6 +160,6 @@ def _cheapest_rise(levels: Floats, costs: Floats) -> Floats:
     for totals in reversed(so_far):
         allowed = np.where(levels <= plan[-1], totals, np.inf)
         least = allowed.min(axis=0)
-        lowest = (allowed <= least + np.abs(least) * (_SAVING - 1)).argmax(axis=0)
+        lowest = (allowed <= least + np.abs(least) * (SAVING - 1)).argmax(axis=0)
         plan.append(np.take_along_axis(levels, lowest[None], axis=0)[0])
     return np.stack(plan[:0:-1])

@@ -13,7 +13,8 @@ from chiptrial.decision.cost.schedules import Schedule, depreciation, first_mont
 from chiptrial.decision.cost.table import DAYS_PER_YEAR, CostTable
 from chiptrial.decision.cost.usage import FleetUsage, pue_of
 from chiptrial.spec.evidence.tables import Floats
-from chiptrial.spec.prices.schema import HOURS_PER_MONTH, PART_PRICES, TOKEN_PRICES
+from chiptrial.spec.kinds.base import HOURS_PER_YEAR
+from chiptrial.spec.prices.schema import PART_PRICES, TOKEN_PRICES
 
 STAND_IN = "lead_time_rental"
 
@@ -162,6 +163,6 @@ def bridge_lines(usage: FleetUsage) -> list[Line]:
     table = usage.table
     if not table.has("bridge_hourly"):
         return []
-    schedule, hours = until_arrival(usage.fleet * 12 * HOURS_PER_MONTH, table)
+    schedule, hours = until_arrival(usage.fleet * HOURS_PER_YEAR, table)
     schedule = schedule if table.knows_contracts else schedule.evened
     return [Line(STAND_IN, table, in_our_currency("bridge_hourly"), schedule, hours)]

@@ -23,7 +23,7 @@ from chiptrial.spec.evidence.tables import Flags, Floats
 from chiptrial.spec.prices.schema import HOURS_PER_MONTH
 from chiptrial.stats.fleet import largest_count
 
-_SAVING = 1 + 1e-12  # a commitment that only breaks even is not signed
+SAVING = 1 + 1e-12  # what only breaks even is not signed for
 _LAST_RESORT = 1e9  # times its cost
 _FLEXIBLE = -1
 _ONE = np.ones((1, 1, 1))
@@ -209,7 +209,7 @@ class Rental:
             terms = zip(self._term_lines, signed, strict=True)
             fees = [replace(e, count=n) for lines, n in terms for e in lines if e.is_upfront]
             paid: Floats = by_year(by_month(fees, table)).max(axis=0)
-            return paid <= table["max_capex"] * _SAVING
+            return paid <= table["max_capex"] * SAVING
 
         best = self._cheapest(usage, day_one, None)
         if not table.has("max_capex") or (is_within := fits(best)).all():
@@ -278,7 +278,7 @@ class Rental:
                     is_barred = cannot_prepay & (table[term.upfront_key] > 0)
                     cost = np.where(is_barred, cost * _LAST_RESORT, cost)
                 cost = cost + cost_from[min(slot + term.months // self.slot_months, self._slots)]
-                saves = cost * _SAVING < best
+                saves = cost * SAVING < best
                 best, choice = np.where(saves, cost, best), np.where(saves, index, choice)
             cost_from[slot] = best
             choices.append(choice)

@@ -27,8 +27,7 @@ def cost_inputs(ranking: Ranking, inputs: dict[str, StatedInput]) -> list[CostIn
 
 
 def _measured(ranking: Ranking) -> Iterator[CostInput]:
-    by_candidate = {entry.result.name: entry for entry in ranking.entries}
-    for name, entry in by_candidate.items():
+    for name, entry in ranking.by_candidate.items():
         if entry.capacity_rps:
             result = entry.result
             yield CostInput(
@@ -37,7 +36,7 @@ def _measured(ranking: Ranking) -> Iterator[CostInput]:
                 basis="measured" if result.evidence == "measured" else "assumed",
                 source="stated" if result.evidence == "none" else f"{result.evidence} evidence",
             )
-    for name, entry in by_candidate.items():
+    for name, entry in ranking.by_candidate.items():
         for key, count in (entry.measured_tokens | entry.measured_shares).items():
             yield CostInput(
                 name=f"candidates.{name}.{key}", value=count, basis="measured", source="its server"

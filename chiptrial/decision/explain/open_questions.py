@@ -16,7 +16,7 @@ from chiptrial.spec.record.schema import Option, RecordContext
 
 
 def to_settle(ranking: Ranking, options: list[Option], context: RecordContext) -> list[str]:
-    candidates = {entry.result.name: entry for entry in ranking.entries}.values()
+    candidates = ranking.by_candidate.values()
     return [
         *filter(None, (_unsettled_candidate(entry, ranking.sizing) for entry in candidates)),
         *_unsettled_options(options),

@@ -62,7 +62,7 @@ def outpriced(ranking: Ranking, result: CandidateResult, profile: Profile) -> Ou
 
 def stopped_results(ranking: Ranking) -> list[CandidateResult]:
     """Of those that a race stopped, the ones that have failed no gate."""
-    results = {entry.result.name: entry.result for entry in ranking.entries}.values()
+    results = (entry.result for entry in ranking.by_candidate.values())
     return [each for each in results if each.stopped_in_race and each.verdict != "fail"]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from chiptrial.decision.cost.bill import Bill
 from chiptrial.decision.cost.entries import Entry, entries_of
 from chiptrial.decision.cost.table import DAYS_PER_YEAR, CostTable, Indices, table_of
-from chiptrial.decision.cost.usage import FleetLimit, FleetUsage
+from chiptrial.decision.cost.usage import FleetLimit
 from chiptrial.decision.gates.limits import limits_on
 from chiptrial.decision.gates.options import fixed_gates, partner_gates
 from chiptrial.decision.ranking.sizing import KindSizing
@@ -90,14 +90,14 @@ class Ranking:
     @cached_property
     def by_candidate(self) -> dict[str, Entry]:
         """Any one of each candidate's options."""
-        return {entry.candidate.name: entry for entry in reversed(self.entries)}
+        return {entry.candidate.name: entry for entry in self.entries}
 
     @cached_property
     def bills(self) -> dict[str, Bill]:
         cases = self.workload.costs.demand_cases
-        multiples = {"low": cases.low, "base": 1.0, "high": cases.high}
-        _refuse_overflow(self.sizing.usage(self.table, cases.high))
-        return {name: Bill(self.sizing.usage(self.table, case)) for name, case in multiples.items()}
+        base = Bill(self.sizing.usage(self.table))
+        _refuse_overflow(high := base.in_case(cases.high))
+        return {"low": base.in_case(cases.low), "base": base, "high": high}
 
     @cached_property
     def limits(self) -> list[FleetLimit]:
@@ -167,13 +167,14 @@ class Ranking:
         return merits
 
 
-def _refuse_overflow(usage: FleetUsage) -> None:
+def _refuse_overflow(bill: Bill) -> None:
     """Leaves room for the searches, which multiply inputs a hundredfold."""
-    bill = Bill(usage)
+    usage = bill.usage
     with np.errstate(all="ignore"):
         fits = bool((usage.fleet < 1e12).all() and (usage.requests > 1e-100).all())
-        fits = fits and all(np.abs(line.total).max() < 1e100 for line in bill.lines)
-        fits = fits and bool(np.all(sum(np.abs(line.total) for line in bill.lines) > 0))
+        if fits:
+            totals = [np.abs(line.total) for line in bill.lines]
+            fits = all(each.max() < 1e100 for each in totals) and bool(np.all(sum(totals) > 0))
     if not fits:
         raise InputError(
             "The fleet or its cost is too large or too small to compute. "

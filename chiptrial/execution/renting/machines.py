@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from chiptrial.errors import InputError
 from chiptrial.spec.prices.clouds import CloudName, cloud_of
-from chiptrial.spec.prices.schema import Offer, Prices
+from chiptrial.spec.prices.schema import HOURS_PER_MONTH, Offer, Prices
 
 BOOT_MINUTES = 15  # a machine that is not up by then is released
 SET_UP_MINUTES = 15  # a guess, for its environment and the model
 _OWN_MINUTES = BOOT_MINUTES + 3  # it looks at its timer once a minute, and then takes time to end
 _TIMES_THE_FORECAST = 5
-_DISK_USD_PER_GB_HOUR = 0.2 / 730  # above each cloud's price for its usual disk
+_DISK_USD_PER_GB_HOUR = 0.2 / HOURS_PER_MONTH  # above each cloud's price for its usual disk
 
 
 @dataclass(frozen=True)

@@ -103,9 +103,8 @@ class _Catalog:
         self._doubted: dict[str, set[str]] = {}  # regions, by accelerator
 
     def add_row(self, row: Row) -> None:
-        provider = (
-            cloud_of(row.word("InstanceType"), row.word("Region")) or ""
-        )  # the file does not say
+        # The file does not say whose it is.
+        provider = cloud_of(row.word("InstanceType"), row.word("Region")) or ""
         instance = None if provider == "gcp" else row.required("InstanceType")
         if provider == "gcp" and (gpu := row.text("AcceleratorName")):
             each = (row.number("Price") or 0) / (row.number("AcceleratorCount") or 1)

@@ -182,15 +182,17 @@ def _offer_problems(file: YamlFile, workload: Workload, prices: Prices) -> Itera
                 problem = f"repeats {name}. Keep one."
             else:
                 problem = _misfit(candidate, offers[name])
-                problem = problem or _burst_problem(workload, prices, candidate, offers[name])
+                problem = problem or _burst_problem(workload, prices, offers, candidate, name)
             if problem:
                 yield file.problem(["candidates", index, "offers", position], problem)
 
 
-def _burst_problem(workload: Workload, prices: Prices, candidate: Candidate, owned: Offer) -> str:
+def _burst_problem(
+    workload: Workload, prices: Prices, offers: Mapping[str, Offer], candidate: Candidate, own: str
+) -> str:
+    owned = offers[own]
     if not (owned.own and (name := owned.own.burst_to)):
         return ""
-    offers = {offer.id: offer for offer in prices.offers}
     bursts = f"names {owned.id}, which bursts to {name},"
     if not KINDS[workload.kind].can_burst:
         return f"{bursts} and {workload.kind} work stays on its own device. Remove burst_to."
