@@ -81,7 +81,7 @@ def second(project, cluster, first):
     return cluster.run(project, "--profile", "smoke", on_line=restarting)
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_a_lost_node_is_reported_and_its_finished_evidence_is_kept(first):
     left, right, _ = first["candidates"]
     assert (left["evidence"], left["quality"]["rows"]) == ("measured", 120)
@@ -92,7 +92,7 @@ def test_a_lost_node_is_reported_and_its_finished_evidence_is_kept(first):
     assert differences(Path(first["path"])) == []
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_a_candidate_that_no_node_can_take_is_not_measured(first):
     absent = by_name(first)["absent"]
     assert (absent["verdict"], absent["evidence"]) == ("not_measured", "none")
@@ -124,7 +124,7 @@ def test_a_second_run_reuses_what_the_nodes_finished(first, second):
     assert "export" not in redone(second, None)
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_prefect_has_the_same_tasks_as_for_a_trial_at_home(project, first):
     with contextlib.closing(sqlite3.connect(project / ".chiptrial/prefect/prefect.db")) as history:
         tasks = set(history.execute("select name, state_type from task_run"))

@@ -131,7 +131,7 @@ def test_two_runs_take_turns_and_a_damaged_step_is_taken_once_more(project):
     assert_in_order(project, records=3)
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_a_full_disk_is_named_and_costs_no_finished_work(project, tmp_path):
     (disk := tmp_path / "disk").mkdir()
     script = 'mount -t tmpfs -o size=200m disk "$1" && cp -a "$2" "$1" && echo && read _'

@@ -15,7 +15,7 @@ from support.projects import by_name, edit, run_json, write_project
 from support.side_envs import bare_python
 from support.team_servers import TeamServers
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.long
 
 ABSENT = ("prefect", "mlflow", "dvc", "great_expectations", "pandas", "ray")
 OFFERS = ["rented"]

@@ -12,7 +12,7 @@ from support import cli
 from support.projects import by_name, run_json
 from support.races import known_devices, set_rent
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.long
 
 ROW_MS = {"slow": 50, "dear": 5, "fast": 10}  # 20, 200 and 100 requests a second at the most
 

@@ -100,7 +100,7 @@ def verdicts(checks):
     return [check["verdict"] for check in checks.values()]
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_each_fault_is_found_and_the_file_keeps_no_secret(tmp_path):
     sources = {"sound": "", "maskless": MASKLESS, "refusing": REFUSING, "crashing": "os.abort()"}
     install_plugins(tmp_path / "plugins", **{k: ON_A_DEVICE + v for k, v in sources.items()})

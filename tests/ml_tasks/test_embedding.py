@@ -155,7 +155,7 @@ def test_data_that_cannot_be_scored(rows, gate, dataset, message, tmp_path):
         eval_sets_of(project_with(tmp_path, rows, gate, **dataset))
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_minilm_scores_its_published_figure_on_sts(tmp_path):
     path = shared("data/eval/stsb/stsb-en-dev.csv")
     project = project_with(tmp_path, "", {"metric": "spearman"}, path=str(path))

@@ -19,7 +19,7 @@ from support.projects import run_json, write_project
 from support.team_servers import PATIENCE_S, TeamServers, post
 from support.watching import ROWS, http_server, make_owning_cheap, word_classifier
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.long
 
 SECRET = "shared with MLflow"
 

@@ -61,7 +61,7 @@ def hosted(url, **keys):
     } | keys
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_a_log_goes_through_llama_cpp_and_a_hosted_api_to_a_record(llama, llama_cpp, tmp_path):
     def paced(call):
         call.server.closing.wait(0.05)

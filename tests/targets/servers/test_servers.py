@@ -121,7 +121,7 @@ def test_llama_cpp_as_an_endpoint_that_a_command_starts(llama, llama_cpp, tmp_pa
     assert evidence.scores["quality"].value.mean() > 0.8
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_the_whole_flow_on_our_server_and_llama_cpp(llama, llama_cpp, tmp_path):
     from chiptrial.spec.evidence.schema import read_evidence
 
@@ -145,7 +145,7 @@ def test_the_whole_flow_on_our_server_and_llama_cpp(llama, llama_cpp, tmp_path):
     assert "Tokens: speed and cost" in (folder / "report.html").read_text()
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_gpt2_gets_the_last_words_that_a_plain_loop_gets(tmp_path):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
