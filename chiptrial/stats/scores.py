@@ -10,7 +10,8 @@ import numpy as np
 from chiptrial.spec.evidence.scores import Scores
 from chiptrial.spec.evidence.tables import Flags, Floats
 from chiptrial.spec.record.results import QualityResult
-from chiptrial.spec.workload.gates import GateResult, QualityGate, Verdict
+from chiptrial.spec.workload.gates import LOWER_IS_BETTER, GateResult, QualityGate, Verdict
+from chiptrial.stats.corpus import Statistic, corpus_statistic
 from chiptrial.stats.percentiles import finite, share_bounds
 
 # A resample of fewer rows seldom holds the rare row on which two models differ.
@@ -19,7 +20,6 @@ _RESAMPLES = 1000
 
 Bounds = Callable[[float], tuple[float, float]]  # for this many times the rows
 _MAX_GROWTH = 1000
-Statistic = Callable[[Floats], float]  # of the rows, each counted this many times
 _MAX_RATIO = 1e6
 
 
@@ -59,14 +59,19 @@ def judge_scores(
     value, reference = of_ours(np.ones(rows)), of_theirs(np.ones(rows))
     detail = f"{ours.metric} is {value:.4g} on {rows} distinct rows, against {reference:.4g}"
     result = _undecided(gate, rows, detail)
+    is_loss = ours.metric in LOWER_IS_BETTER
     if not 0 < reference < math.inf:
-        return result.model_copy(update={"detail": f"{detail}: check the data and its labels"})
+        is_faultless = is_loss and reference == 0
+        remedy = "with no error, use max" if is_faultless else "check the data and its labels"
+        return result.model_copy(update={"detail": f"{detail}: {remedy}"})
     if not math.isfinite(value):
         return result.model_copy(update={"verdict": "fail"})
 
     def share(counts: Floats) -> float:
         over, under = of_ours(counts), of_theirs(counts)
-        over, under = (under, over) if ours.metric == "perplexity" else (over, under)
+        over, under = (under, over) if is_loss else (over, under)
+        if is_loss and under == 0:  # it made no error on these rows
+            return _MAX_RATIO if over else 1.0
         return over / under if under > 0 else math.nan
 
     observed = share(np.ones(rows))
@@ -122,6 +127,7 @@ def is_worse(
     fell, rose = moved_rows(sample, before, theirs, gate)
     has_floor = gate.min is not None or gate.min_of_reference is not None
     worse = [*[fell] * has_floor, *[rose] * (gate.max is not None)]
+    worse = [rose] if sample.parts is not None and gate.metric in LOWER_IS_BETTER else worse
     return any(n and share_bounds(n, fell + rose, confidence)[0] > 0.5 for n in worse)
 
 
@@ -158,9 +164,8 @@ def judge_length(ours: Scores, theirs: Scores, gate: QualityGate) -> list[GateRe
 
 
 def _distinct(scores: Scores) -> Scores:
-    keep = scores.first_row == np.arange(len(scores.first_row))
-    columns = (scores.first_row, scores.value, scores.label, scores.tokens)
-    return Scores(scores.metric, *(column[keep] for column in columns))
+    is_first = scores.first_row == np.arange(len(scores.first_row))
+    return scores.at(np.flatnonzero(is_first).astype(np.int32))
 
 
 def _hits(ours: Scores, theirs: Scores) -> tuple[Flags, Flags] | None:
@@ -168,12 +173,14 @@ def _hits(ours: Scores, theirs: Scores) -> tuple[Flags, Flags] | None:
     if ours.metric == "agreement":
         return ours.value == theirs.value, np.ones(len(theirs.value), np.bool_)
     is_binary = np.isin([ours.value, theirs.value], (0, 1)).all()
-    if is_binary and ours.metric not in ("spearman", "perplexity"):
+    if is_binary and ours.parts is None and ours.metric not in ("spearman", "perplexity"):
         return ours.value == 1, theirs.value == 1
     return None
 
 
 def _statistic(scores: Scores) -> Statistic:
+    if scores.parts is not None:
+        return corpus_statistic(scores.metric, scores.parts.tolist())
     if scores.metric == "spearman":
         return _spearman(scores.value, scores.label)
     if scores.metric == "perplexity":

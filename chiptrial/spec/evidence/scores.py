@@ -1,12 +1,14 @@
 """A number for each row of a dataset: the raw material of a quality figure."""
 
+import json
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from chiptrial.spec.base import digest
 from chiptrial.spec.evidence.tables import Columns, Floats, Ints, read_columns, write_columns
@@ -57,6 +59,14 @@ class Scores:
     perplexity              the sum of the row's negative log-likelihoods, over `tokens` tokens
     CLASSES                 the predicted class, beside the true one in `label`
     any other               a score from zero up, whose mean is the higher the better
+
+    A metric of the whole corpus comes from `parts`, and `value` is that of the row alone.
+
+    wer, cer                [edits, the label's length]
+    f1                      [right entities, those found, those labelled]
+    chrf                    for each order of n-grams: the answer's, the label's, those in both
+    map                     by class: [objects, [[a box's score, its outcome], ...]]. An outcome
+                            has a sign for each overlap threshold: 1 right, 0 wrong, - ignored
     """
 
     metric: str  # a gate's `label`
@@ -64,6 +74,7 @@ class Scores:
     value: Floats
     label: Floats  # NaN where the metric needs none
     tokens: Ints  # those generated or scored; zero where there are none
+    parts: NDArray[np.object_] | None = None  # in JSON
 
     @classmethod
     def of(
@@ -74,6 +85,7 @@ class Scores:
         *,
         labels: Sequence[float] | None = None,
         tokens: Sequence[int] | None = None,
+        parts: Sequence[Any] | None = None,
     ) -> Self:
         """`rows` holds each row's input and label, by which repeats are found."""
         return cls(
@@ -82,6 +94,7 @@ class Scores:
             np.array(values, np.float64),
             np.array([math.nan] * len(rows) if labels is None else labels, np.float64),
             np.array([0] * len(rows) if tokens is None else tokens, np.int32),
+            None if parts is None else np.array([json.dumps(each) for each in parts], np.object_),
         )
 
     def by(self, metric: str) -> "Scores":
@@ -92,7 +105,9 @@ class Scores:
     def at(self, rows: Ints) -> "Scores":
         """Some rows, none of which repeats another."""
         in_order = np.arange(len(rows), dtype=np.int32)
-        return Scores(self.metric, in_order, self.value[rows], self.label[rows], self.tokens[rows])
+        value, label, tokens = self.value[rows], self.label[rows], self.tokens[rows]
+        parts = None if self.parts is None else self.parts[rows]
+        return Scores(self.metric, in_order, value, label, tokens, parts)
 
     def write(self, path: Path) -> None:
         if self.metric == CLASSES:
@@ -102,7 +117,8 @@ class Scores:
             }
             write_columns(path, {"first_row": self.first_row, **classes})
         else:
-            write_columns(path, vars(self) | {"metric": np.full(len(self.value), self.metric)})
+            columns = {name: each for name, each in vars(self).items() if each is not None}
+            write_columns(path, columns | {"metric": np.full(len(self.value), self.metric)})
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -51,14 +51,16 @@ JUDGE_LABEL = "judge (model-labelled)"  # its metric, wherever that is shown
 _SHARES = (
     *("accuracy", "error_rate", "agreement", "exact_match", "recall"),
     *("tool_calls", "tool_names", "json_schema", "judge"),
+    *("ndcg", "mrr", "f1", "map", "rouge"),
 )
+_OF_FIRST_K = ("recall", "ndcg", "mrr")
 _METRIC_OF_KEY = {
     "scorer": "custom",
     "schema_file": "json_schema",
     "judge": "judge",
     "lm_eval": "lm_eval",
 }
-_BACKWARDS = (("error_rate", "min"), ("perplexity", "min"))
+LOWER_IS_BETTER = ("error_rate", "perplexity", "wer", "cer")
 
 
 class JudgeModel(Spec):
@@ -90,7 +92,7 @@ class QualityGate(Spec):
     min_of_reference: Positive | None = None  # as a share of the reference's score
     min: float | None = None  # on the candidate's own score
     max: float | None = None
-    k: Count = 10  # for recall
+    k: Count = 10  # for recall, ndcg and mrr
     max_length_change: NonNegative = 0.1  # of generated answers, against the reference's
     dataset: DatasetRef | None = None  # the workload's by default
     scorer: Call | None = None  # for custom: file.py:function
@@ -120,9 +122,8 @@ class QualityGate(Spec):
         for key, limit in self.limits.items():
             if self.metric in _SHARES and not 0 <= limit <= 1:
                 raise ValueError(f"has a {key} of {limit:g}, and {self.metric} runs from 0 to 1.")
-            if (self.metric, key) in _BACKWARDS:
-                other = "max" if key == "min" else "min"
-                raise ValueError(f"has {key}, which a worse {self.metric} would pass. Use {other}.")
+            if self.metric in LOWER_IS_BETTER and key == "min":
+                raise ValueError(f"has min, which a worse {self.metric} would pass. Use max.")
         return self
 
     @property
@@ -144,7 +145,7 @@ class QualityGate(Spec):
             return JUDGE_LABEL
         if self.lm_eval:
             return f"lm_eval {self.lm_eval.task}"
-        return f"recall@{self.k}" if self.metric == "recall" else self.metric
+        return f"{self.metric}@{self.k}" if self.metric in _OF_FIRST_K else self.metric
 
     @property
     def result_name(self) -> str:
