@@ -28,7 +28,7 @@ RATE_LIMITED = 429
 _MOST_WAIT_S = 300.0  # for one request, in all
 _LONGEST_BACKOFF_S = 60.0
 
-_OPERATION = re.compile(r"/((chat/)?completions|embeddings)$")
+_OPERATION = re.compile(r"/((chat/)?completions|embeddings|audio/transcriptions)$")
 # What a service has in place of OpenAI's /v1: /v3, /v1beta/openai, Azure's and Vertex AI's.
 _API_ROOT = re.compile(
     r"(/v\d+((alpha|beta)\d*)?(/openai)?|/openai/deployments/[^/]+|/endpoints/openapi)$"
@@ -164,6 +164,7 @@ class Client:
     url: str
     key: str = field(default="", repr=False)
     key_header: str = "Authorization"
+    content_type: str = "application/json"  # of what it posts
 
     @property
     def headers(self) -> dict[str, str]:
@@ -172,7 +173,7 @@ class Client:
 
     def send(self, path: str, body: bytes | None, timeout_s: float) -> Reply:
         """Raises OSError if there is no answer."""
-        headers = self.headers | ({} if body is None else {"Content-Type": "application/json"})
+        headers = self.headers | ({} if body is None else {"Content-Type": self.content_type})
         with patient_request(url_at(self.url, path), body, headers, timeout_s) as response:
             answer = bytearray()
             for piece in response.iter_raw():

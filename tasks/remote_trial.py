@@ -164,8 +164,16 @@ class SshTrial(RemoteTrial):
 
     def _take_at(self, destination: Destination, shown: str) -> Path | None:
         candidate, shipment = self.at_home.candidate, self._errand.shipment
+        work = self.at_home.context.workload.work
         executor = SshExecutor(
-            shipment, self.name, self._inbox(), self._connections, destination, candidate, shown
+            shipment,
+            self.name,
+            self._inbox(),
+            self._connections,
+            destination,
+            candidate,
+            shown,
+            work,
         )
         try:
             return self._take_on(executor.connect(), [destination.host])

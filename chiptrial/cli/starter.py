@@ -34,7 +34,9 @@ class Starter:
         return [*others, *filter(None, [self.model_path])]
 
 
-def starter_for(model: str, stated_task: str | None, project: Path) -> Starter:
+def starter_for(
+    model: str, stated_task: str | None, project: Path, is_trusted: bool = False
+) -> Starter:
     if stated_task and stated_task not in all_tasks():
         hint = did_you_mean(stated_task, all_tasks())
         raise InputError(f"--task cannot be {stated_task}. {hint}")
@@ -49,10 +51,11 @@ def starter_for(model: str, stated_task: str | None, project: Path) -> Starter:
             f"The files of {model}{kind} name no task that chiptrial has. If it does one of "
             f"{', '.join(all_tasks())}, give that as --task."
         )
-    lines, notes = task.starter(source)
+    lines, notes = task.trusted_starter(source) if is_trusted else task.starter(source)
     is_local = source.folder is not None and not is_registered
     model_id = _as_seen_from(project, path) if is_local else model
     candidates = candidates_here(task, source)
+    candidates = [c for c in candidates if lines.has_weights_to_quantise or c.precision != "int8"]
     workload = _template().render(
         name=_name(model_id),
         task=task.name,
@@ -61,6 +64,7 @@ def starter_for(model: str, stated_task: str | None, project: Path) -> Starter:
         source=source,
         lines=lines,
         notes=notes,
+        is_trusted=is_trusted,
         candidates=candidates,
     )
     files = {
@@ -68,6 +72,8 @@ def starter_for(model: str, stated_task: str | None, project: Path) -> Starter:
         for name, content in example_files(lines.example).items()
         if name.startswith((lines.data, "prices.yaml")) and not name.endswith(".py")
     }
+    if lines.files is not None:
+        files = {"prices.yaml": files["prices.yaml"], **lines.files}
     names = ", ".join(each.name for each in candidates if not each.left_out)
     notes = [f"The task is {task.name}, and the candidates are {names}.", *notes]
     watched = str(Path(model_id).parent) if source.own_class else model_id
@@ -129,7 +135,7 @@ def _takes(name: str, task: MlTask, source: ModelSource) -> bool:
         target = find_target(name, task.name)
     except CandidateError:
         return False
-    is_readable = target.model_format == "onnx" or not source.onnx_file
+    is_readable = target.model_format == "onnx" or not (source.onnx_file or source.table_file)
     return is_readable and not target.compiles_only and name != "endpoint"
 
 

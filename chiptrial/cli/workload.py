@@ -58,6 +58,9 @@ def init(
     task: Annotated[
         str | None, typer.Option(help="What the model does, if its own files do not say.")
     ] = None,
+    trust_remote_code: Annotated[
+        bool, typer.Option("--trust-remote-code", help="Let the model run code, as a pickle does.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Make a project: a workload, its data and prices, and DVC's files. Overwrites nothing."""
@@ -70,7 +73,7 @@ def init(
         raise InputError("--task describes a --model. Give both, or choose an --example.")
     _check_free(folder, [WORKLOAD_FILE])
     starter = Starter(example_files(example or "sentiment"))
-    starter = starter_for(model, task, folder) if model else starter
+    starter = starter_for(model, task, folder, trust_remote_code) if model else starter
     files = starter.files | _project_files(starter.dependencies)
     files[WORKLOAD_FILE] = _FOR_EDITORS + files[WORKLOAD_FILE]
     _check_free(folder, list(files))

@@ -81,6 +81,8 @@ def _result(
     own_gates, figures = kind_judge.findings(judge, workload)
     gates, scored, kind = [*quality.gates(), *own_gates], quality.results(), _kind(evidence)
     verdict, reason = _verdict(gates, about.stop, kind)
+    size = about.request_size
+    audio_rate = size and (size.audio_s or 0) * (figures.get("capacity_rps") or 0)
     return CandidateResult(
         name=candidate.name,
         deployment=about.deployment,
@@ -96,6 +98,8 @@ def _result(
         tuning=about.tuning,
         build=as_started(about),
         generation=generation_result(evidence),
+        request_size=size,
+        real_time_factor=1 / audio_rate if audio_rate else None,
         readback=about.readback,
         host=about.host,
         environment=about.environment,

@@ -100,6 +100,8 @@ def _as_endpoint(chosen: Chosen, service: Service) -> Candidate:
         settings = {key: each for key, each in deployment.settings.items() if key != "command"}
     elif isinstance(target, GenerationTarget):
         settings["omit"] = target.bodies(deployment).omit
+    else:
+        settings["inputs"] = "text"
     settings |= service.model_dump(include={"url", "api_key_env"}, exclude_none=True)
     schema = OpenAiSettings if isinstance(target, GenerationTarget) else EndpointSettings
     try:

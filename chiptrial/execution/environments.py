@@ -17,6 +17,7 @@ from pathlib import Path
 from chiptrial.disk import lack_of_space
 from chiptrial.errors import CandidateError
 from chiptrial.masking import quoted
+from chiptrial.ml_tasks import all_tasks
 from chiptrial.spec.base import Spec, digest
 from chiptrial.spec.builds import Environment
 from chiptrial.spec.candidate import EnvironmentChanges
@@ -88,23 +89,32 @@ def own_folder() -> Path:
     return Path(os.environ.get(FOLDER_VARIABLE) or Path(cache, "chiptrial")).absolute()
 
 
-def core_recipe(changes: EnvironmentChanges | None) -> Recipe:
-    return Recipe(requirements=_merged(_pinned(CORE), changes.core if changes else []))
+def core_recipe(changes: EnvironmentChanges | None, work: str = "") -> Recipe:
+    core = _pinned([*CORE, *needed_for(work)])
+    return Recipe(requirements=_merged(core, changes.core if changes else []))
 
 
-def target_recipe(stack: Stack, changes: EnvironmentChanges | None) -> Recipe | None:
+def target_recipe(
+    stack: Stack, changes: EnvironmentChanges | None, work: str = ""
+) -> Recipe | None:
     """None if the core has all that the target needs."""
     changes = changes or EnvironmentChanges()
     if not (stack.packages or changes.add or changes.replace or changes.python_version):
         return None
     is_apart = stack.is_apart or changes.replace
-    base = REPLICA if is_apart else _pinned(CORE)
+    base = [*needed_for(work), *REPLICA] if is_apart else _pinned([*CORE, *needed_for(work)])
     return Recipe(
         python_version=changes.python_version or PYTHON_VERSION,
         requirements=_merged(
             base, changes.replace or _pinned(stack.packages), changes.core, changes.add
         ),
     )
+
+
+def needed_for(work: str) -> list[str]:
+    """By the task of that name. A model's own library, such as XGBoost, is the user's to add."""
+    task = all_tasks().get(work)
+    return list(task.packages.values()) if task else []
 
 
 def _pinned(requirements: Iterable[str]) -> list[str]:

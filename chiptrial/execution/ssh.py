@@ -29,6 +29,7 @@ from chiptrial.execution.environments import (
     PYTHON_VERSION,
     core_recipe,
     install_problem,
+    needed_for,
     package_of,
 )
 from chiptrial.execution.remote import RemoteExecutor
@@ -191,6 +192,7 @@ class SshExecutor(RemoteExecutor):
     destination: Destination
     stated: Candidate
     shown: str  # its name in messages
+    work: str = ""  # the task, whose own packages the core then has
     _launcher: list[str] = field(default_factory=list, init=False)
     _host_name: bytes | None = field(default=None, init=False)
     _session: _Command | None = field(default=None, init=False)
@@ -232,11 +234,11 @@ class SshExecutor(RemoteExecutor):
 
     def _set_up(self) -> list[str]:
         """The core and our code, unless they are there. Gives the command that runs a module."""
-        core = [package_of(line) for line in CORE if ";" not in line]
+        core = [package_of(line) for line in (*CORE, *needed_for(self.work)) if ";" not in line]
         script = _SET_UP.format(
             stated=shlex.quote(self.stated.python or ""),
             has_the_core=shlex.join([_HAS_THE_CORE, PYTHON_VERSION, *core]),
-            make_the_core=core_recipe(self.stated.environment).script,
+            make_the_core=core_recipe(self.stated.environment, self.work).script,
             own_folder=OWN_FOLDER,
             release=source_sha256()[:16],
             unpack=shlex.quote(_UNPACK),

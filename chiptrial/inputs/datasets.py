@@ -55,6 +55,7 @@ class Dataset:
     labels: list[str] | None
     more: list[list[str]] = field(default_factory=list)  # the input columns after the first
     images: list[Path] = field(default_factory=list)  # then `texts` holds these files, in base64
+    is_audio: bool = False  # those files are clips
     notes: list[str] = field(default_factory=list)  # of what was assumed, or not read
     unread_columns: list[str] = field(default_factory=list)
     nested_columns: list[str] = field(default_factory=list)  # whose lists or objects became JSON

@@ -9,7 +9,7 @@ import numpy as np
 
 from chiptrial.errors import InputError
 from chiptrial.inputs.datasets import Dataset, class_key
-from chiptrial.inputs.image_sets import unreadable_images
+from chiptrial.inputs.image_sets import unreadable_files
 from chiptrial.inputs.workload_data import WorkloadData
 from chiptrial.spec.evidence.schema import Evidence
 from chiptrial.spec.evidence.scores import CLASSES, Scores
@@ -46,9 +46,9 @@ def _dataset_problems(dataset: Dataset) -> list[str]:
         problems.append(
             f"{dataset.path}:{first}: the {name} is blank{also}. Fill it in, or remove the row."
         )
-    unreadable = list(unreadable_images(dataset))
+    unreadable = list(unreadable_files(dataset))
     if len(unreadable) > _LINES_SHOWN:
-        unreadable[_LINES_SHOWN:] = [f"{dataset.path}: {len(unreadable):,} images fail in all."]
+        unreadable[_LINES_SHOWN:] = [f"{dataset.path}: {len(unreadable):,} files fail in all."]
     return problems + unreadable
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from chiptrial.errors import InputError
 from chiptrial.inputs.chat_rows import REQUEST_COLUMNS, with_requests
 from chiptrial.inputs.datasets import Dataset, MissingColumnError, class_key, read_dataset
-from chiptrial.inputs.image_sets import read_image_folder, with_images
+from chiptrial.inputs.image_sets import CLIP, IMAGE, Medium, read_folder, with_files
+from chiptrial.inputs.row_reading import RowReading
 from chiptrial.inputs.sources.base import Source, SourceError
 from chiptrial.inputs.sources.hub import HubSource
 from chiptrial.inputs.sources.repository import RepositorySource
@@ -79,7 +80,7 @@ def _check_apart(other: Dataset, scored: list[Dataset], kind: str) -> None:
         lines = ", ".join(str(other.lines[at]) for at in both[1:5])
         also = f" ({len(both):,} rows in all; next: {lines})" if lines else ""
         raise InputError(
-            f"{other.place(both[0])}: this {'image' if other.images else 'text'} is an evaluation "
+            f"{other.place(both[0])}: this {'file' if other.images else 'text'} is an evaluation "
             f"row too{also}, which would flatter a {kind} model's score. Keep it in one of the two."
         )
 
@@ -94,7 +95,9 @@ class _Section:
     def __init__(self, spec: TrialSpec, stated: DatasetRef, at: Location) -> None:
         self._spec, self._stated, self._at = spec, stated, at
         task = spec.task
-        self._takes_images, workload = task.takes_images, spec.workload
+        assert isinstance(task, RowReading)
+        task.check_installed()
+        self._task, workload = task, spec.workload
         is_chat = task.generates_text and (workload.generation or Generation()).chat
         self._takes_messages = is_chat and not workload.pipeline  # whose steps take a text
         if len(stated.inputs) > 1 and not task.takes_several_columns:
@@ -103,9 +106,9 @@ class _Section:
         self.source: Source | None = None
         try:
             if stated.hub:
-                self.source = HubSource(stated, task.takes_images)
+                self.source = HubSource(stated, task.takes_files, task.takes_lists)
             elif stated.is_fetched("path"):
-                self.source = RepositorySource(stated, spec.file.path.parent, task.takes_images)
+                self.source = RepositorySource(stated, spec.file.path.parent, task.takes_files)
             if self.source:
                 self.source.pin()
         except SourceError as error:
@@ -117,21 +120,23 @@ class _Section:
         try:
             path = self._found(key, [*stated.inputs, *filter(None, [label])])
             if path.is_dir():
-                return read_image_folder(path, stated.inputs[0], label)
+                return read_folder(path, stated.inputs[0], label, self._medium)
             # A Hub dataset's rows were decoded when they were fetched.
             encoding = None if stated.hub and stated.is_fetched(key) else stated.encoding
-            dataset = read_dataset(
+            own = self._task.read_own_format(path, bool(label), encoding)
+            dataset = own or read_dataset(
                 path,
                 stated.inputs,
                 label,
                 header=stated.header,
                 encoding=encoding,
                 beside=REQUEST_COLUMNS if self._takes_messages else (),
-                may_nest=self._takes_messages,
+                may_nest=self._takes_messages or self._task.takes_lists,
             )
             dataset = with_requests(dataset, stated.inputs) if self._takes_messages else dataset
             dataset.notes.extend(self.source.notes.get(path, []) if self.source else [])
-            return with_images(dataset) if self._takes_images else dataset
+            dataset = with_files(dataset, self._medium) if self._task.takes_files else dataset
+            return self._task.arranged(dataset, stated.inputs)
         except SourceError as error:
             raise self._error(error.key or key, str(error)) from None
         except MissingColumnError as error:
@@ -140,17 +145,21 @@ class _Section:
             problem = f"names {stated.paths[key]}, which cannot be read ({error}). Check the file."
             raise self._error(key, problem) from None
 
+    @property
+    def _medium(self) -> Medium:
+        return CLIP if self._task.takes_audio else IMAGE
+
     def _found(self, key: str, columns: list[str]) -> Path:
         stated = self._stated.paths[key]
         if self.source and self._stated.is_fetched(key):
             path = self.source.fetch(stated, columns)
         else:
             path = self._spec.locate(stated)
-        if path.is_file() or (self._takes_images and path.is_dir()):
+        if path.is_file() or (self._task.takes_files and path.is_dir()):
             return path
         remedy = "Give a path relative to the workload."
         if path.is_dir():
-            remedy = "Only image-classification takes a folder."
+            remedy = "Only a task with images or clips takes a folder."
         elif path.with_name(f"{path.name}.dvc").exists():
             remedy = "Fetch it with `dvc pull`."
         raise self._error(key, f"names {path}, which is not a file. {remedy}")

@@ -56,6 +56,12 @@ def count_completion(document: Any, binary: bytearray) -> int:
     return counted or len(str(text).split()) or 1
 
 
+def check_transcript(document: Any, binary: bytearray) -> int:
+    if not document["text"].strip():
+        raise NoWorkError(EMPTY)
+    return 0
+
+
 class VectorCheck:
     """Each input gets one vector, as wide as was asked for or else as the run's first."""
 

@@ -5,7 +5,7 @@ import math
 import random
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 from urllib.parse import quote
@@ -16,7 +16,7 @@ import orjson
 from chiptrial.errors import InputError
 from chiptrial.http_client import USER_AGENT
 from chiptrial.load.answers import Answer, Document
-from chiptrial.load.contents import DTYPES, TensorCheck
+from chiptrial.load.contents import DTYPES, TensorCheck, check_transcript
 from chiptrial.load.endpoint import shown
 from chiptrial.masking import quoted
 from chiptrial.meters.spending import Account
@@ -146,7 +146,7 @@ def kserve_model_path(model: str) -> str:
 class KServe(Protocol):
     """KServe v2 inference."""
 
-    check: TensorCheck = field(default_factory=TensorCheck)
+    check: Callable[[Any, bytearray], int] = field(default_factory=TensorCheck)
 
     def answer(self, input_row: int, headers: dict[bytes, bytes]) -> Answer:
         json_bytes = headers.get(_BINARY_KEY, b"").strip()
@@ -192,6 +192,16 @@ def kserve_bodies(
         infer_path=path,
         extra_headers=dict(headers),
         check=TensorCheck(sizes=sizes),
+    )
+
+
+def transcription_forms(
+    path: str, forms: Sequence[bytes], headers: Mapping[str, str], content_type: str
+) -> Protocol:
+    """They are posted as a dataset's rows are."""
+    requests = [framed(form, content_type.encode()) for form in forms]
+    return KServeRows(
+        model="", requests=requests, infer_path=path, extra_headers=headers, check=check_transcript
     )
 
 

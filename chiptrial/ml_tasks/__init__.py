@@ -1,26 +1,55 @@
-"""The tasks that a model may do. Each is a module or folder of its name that defines `task`."""
+"""The tasks that a model may do. Each is a module or folder of its name that defines `task`.
+
+Another package adds one with an entry point.
+"""
 
 import functools
 import importlib
+import importlib.metadata
+import logging
 import pkgutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from chiptrial.errors import CandidateError
 from chiptrial.ml_tasks.base import MlTask
 from chiptrial.models.source import ModelSource
 
 if TYPE_CHECKING:
     from chiptrial.spec.workload.reading import TrialSpec
 
+ENTRY_POINT_GROUP = "chiptrial.ml_tasks"
+
+log = logging.getLogger(__name__)
+
 
 @functools.cache
 def all_tasks() -> dict[str, MlTask]:
+    """Ours come first, so a plug-in neither replaces one nor takes its models."""
     names = (f"{__name__}.{found.name}" for found in pkgutil.iter_modules(__path__))
     modules = map(importlib.import_module, names)
-    return {module.task.name: module.task for module in modules if hasattr(module, "task")}
+    ours = {module.task.name: module.task for module in modules if hasattr(module, "task")}
+    return ours | {task.name: task for task in _plug_ins() if task.name not in ours}
+
+
+def _plug_ins() -> Iterator[MlTask]:
+    """One that is broken stops no workload of another task."""
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            loaded = entry.load()
+        except Exception as error:
+            log.warning("The plug-in for the task %s failed to load: %r", entry.name, error)
+            continue
+        if isinstance(loaded, MlTask) and loaded.name == entry.name:
+            yield loaded
+        else:
+            log.warning("The plug-in for %s must name an MlTask of that name.", entry.name)
 
 
 def find_task(name: str) -> MlTask:
+    if name not in all_tasks():
+        raise CandidateError(f"This Python lacks the task {name}. Install its plug-in there.")
     return all_tasks()[name]
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+from chiptrial.inputs.row_reading import RowReading
 from chiptrial.ml_tasks.scorer import scorer_settings
 from chiptrial.models.export import Exported
 from chiptrial.models.exported import MODEL_FILES, ModelFormat
@@ -14,13 +15,14 @@ from chiptrial.models.source import ModelSource, fetch, resolve
 from chiptrial.spec.base import Spec, digest
 from chiptrial.spec.evidence.scores import Scores
 from chiptrial.spec.workload.schema import Workload
-from chiptrial.spec.workload.task import TaskTraits
+from chiptrial.spec.workload.task import RequestSize
 
 if TYPE_CHECKING:  # a replica imports this file, and has none of the readers' libraries
+    from chiptrial.inputs.datasets import Dataset
     from chiptrial.inputs.workload_data import WorkloadData
     from chiptrial.spec.workload.reading import TrialSpec
 
-Output = Literal["class", "vector", "reply", "log_probabilities"]
+Output = Literal["class", "vector", "json", "reply", "log_probabilities"]
 
 
 class EvalSet(Spec):
@@ -77,6 +79,8 @@ class StarterLines:
 
     example: str  # whose prices and data stand in for the user's
     data: str = "data/"
+    files: Mapping[str, bytes] | None = None  # in place of that data
+    has_weights_to_quantise: bool = True
     model: Sequence[str] = ()
     dataset: Sequence[str]
     sections: Sequence[str] = ()
@@ -86,7 +90,7 @@ class StarterLines:
     timing: Sequence[str] = ("latency_ms: {p95: 500}",)
 
 
-class MlTask(TaskTraits, ABC):
+class MlTask(RowReading, ABC):
     api: ClassVar[Literal["kserve", "openai"]]  # that its candidates speak
     heads: ClassVar[tuple[str, ...]] = ()  # how the names of its models' architectures end
     rough_s_per_row: ClassVar[float]  # for a forecast
@@ -111,6 +115,9 @@ class MlTask(TaskTraits, ABC):
     @abstractmethod
     def requests(self, spec: "TrialSpec", data: "WorkloadData", source: ModelSource) -> list[str]:
         """The rows that load runs send."""
+
+    def request_size(self, dataset: "Dataset") -> RequestSize | None:
+        return None
 
     @abstractmethod
     def eval_sets(
@@ -156,6 +163,10 @@ class MlTask(TaskTraits, ABC):
     @abstractmethod
     def starter(self, source: ModelSource) -> tuple[StarterLines, list[str]]:
         """With what the user has yet to state. Raises InputError for a model that cannot serve."""
+
+    def trusted_starter(self, source: ModelSource) -> tuple[StarterLines, list[str]]:
+        """The same, once the user has allowed the model's own code to run."""
+        return self.starter(source)
 
 
 def checkpoint_export(source: ModelSource) -> Export:

@@ -28,19 +28,7 @@ class Classification(TensorTask):
 
     def recipe(self, model: ModelRef, source: ModelSource) -> ModelRecipe:
         recipe = super().recipe(model, source)
-        is_described = recipe.network == "transformers" or "id2label" in source.config
-        if not is_described and not model.classes:
-            raise UnstatedError(
-                f"The model {model.id} does not name its classes. List them, in the order of its "
-                "outputs, as model.classes."
-            )
-        own = _named_classes(model.id, source.config) if is_described else []
-        if own and model.classes and len(own) != len(model.classes):
-            raise InputError(
-                f"The model {model.id} has {len(own):,} classes, and model.classes lists "
-                f"{len(model.classes):,}. Give one name for each."
-            )
-        return recipe.model_copy(update={"classes": model.classes or own})
+        return recipe.model_copy(update={"classes": stated_classes(model, source, recipe)})
 
     def classes(self, workload: Workload, source: ModelSource) -> list[str]:
         return self.recipe(workload.model, source).classes
@@ -89,6 +77,23 @@ class Classification(TensorTask):
     def classes_lines(source: ModelSource) -> list[str]:
         line = "# classes: [first, second]  # in the order of its outputs"
         return [] if "id2label" in source.config else [line]
+
+
+def stated_classes(model: ModelRef, source: ModelSource, recipe: ModelRecipe) -> list[str]:
+    """The workload's, or else the model's own."""
+    is_described = recipe.network == "transformers" or "id2label" in source.config
+    if not is_described and not model.classes:
+        raise UnstatedError(
+            f"The model {model.id} does not name its classes. List them, in the order of its "
+            "outputs, as model.classes."
+        )
+    own = _named_classes(model.id, source.config) if is_described else []
+    if own and model.classes and len(own) != len(model.classes):
+        raise InputError(
+            f"The model {model.id} has {len(own):,} classes, and model.classes lists "
+            f"{len(model.classes):,}. Give one name for each."
+        )
+    return model.classes or own
 
 
 def _named_classes(model_id: str, config: Mapping[str, Any]) -> list[str]:

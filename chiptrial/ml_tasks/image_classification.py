@@ -39,11 +39,7 @@ class ImageClassification(Classification):
 
     def signature(self, job: PrepareJob, graph: OnnxGraph | None, out: Path) -> Signature:
         folder = out / MODEL_FILES["transformers"]
-        if not (folder / "preprocessor_config.json").exists():
-            raise InputError(
-                f"The model {job.source.id} lacks a preprocessor_config.json. Save its image "
-                "processor beside it with save_pretrained(), or pre-process in a Python class."
-            )
+        check_has_processor(job.source.id, folder)
         processor, probes = stock_processor(folder), [noise(*s) for s in _PROBE_SIZES]
         shapes = {stock_pixels(processor, [probe]).shape[1:] for probe in probes}
         if len(shapes) > 1:
@@ -123,6 +119,14 @@ class ImageProcessor(Processor):
 
     def collate(self, rows: Sequence[Encoded]) -> dict[str, NDArray[Any]]:
         return self.signature.stacked(rows)
+
+
+def check_has_processor(model_id: str, folder: Path) -> None:
+    if not (folder / "preprocessor_config.json").exists():
+        raise InputError(
+            f"The model {model_id} lacks a preprocessor_config.json. Save its image "
+            "processor beside it with save_pretrained(), or pre-process in a Python class."
+        )
 
 
 def stock_processor(folder: Path) -> Any:

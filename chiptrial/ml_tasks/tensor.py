@@ -55,6 +55,7 @@ class PrepareJob(Spec):
     max_length: int | None
     recipe: ModelRecipe
     examples: list[str] = []  # two rows or more, for a Python class
+    most_parts: int = 1
 
 
 class CalibrationRows(Spec):
@@ -76,13 +77,17 @@ class TensorTask(MlTask):
 
     def check_model(self, workload: Workload, source: ModelSource) -> None:
         recipe = self.recipe(workload.model, source)
-        if not (source.own_class or self.takes_images):
+        if not (source.own_class or self.takes_files):
             source.check_length(workload.model.max_length)
         if source.folder and source.onnx_file:
             OnnxGraph(source.folder / source.onnx_file, with_weights=False).check(recipe)
 
     def recipe(self, model: ModelRef, source: ModelSource) -> ModelRecipe:
         """Raises InputError if the model cannot do the task."""
+        if source.table_file:
+            raise InputError(f"The model {model.id} takes rows of a table. Set task: tabular.")
+        if model.language and not self.takes_audio:
+            raise InputError("model.language is for Whisper. Remove it.")
         if not source.own_class:
             self._check_head(source)
         network = "onnx" if source.onnx_file else "python" if source.own_class else "transformers"
@@ -198,6 +203,10 @@ class TensorTask(MlTask):
     def processor(self, prepared: Path) -> Processor:
         return Encoder(prepared)
 
+    def most_parts(self, dataset: "Dataset", recipe: ModelRecipe) -> int:
+        """How many rows of a batch its largest request fills."""
+        return 1
+
     def exports(self, spec: "TrialSpec", data: "WorkloadData", source: ModelSource) -> Exports:
         recipe = self.recipe(spec.workload.model, source)
         # The extremes show whether a class's shapes depend on the row.
@@ -207,6 +216,7 @@ class TensorTask(MlTask):
             max_length=spec.workload.model.max_length,
             recipe=recipe,
             examples=[min(rows, key=len), max(rows, key=len)] if rows else [],
+            most_parts=self.most_parts(data.evaluation, recipe),
         )
         of_onnx = ["onnx", "onnxruntime"] if recipe.onnx_file else []
         prepared = Export(
@@ -233,7 +243,7 @@ class TensorTask(MlTask):
         return Exports(
             prepared=prepared,
             models={"transformers": prepared, "pt2": pt2, "onnx": prepared if of_onnx else onnx},
-            calibration=_calibration(typical) if typical else None,
+            calibration=calibration_export(typical) if typical else None,
         )
 
     def reference(self, prepared: Path, checkpoint: Path, note: Note) -> Model:
@@ -241,8 +251,14 @@ class TensorTask(MlTask):
         return lambda eval_set: predict(eval_set.texts)
 
     def starter(self, source: ModelSource) -> tuple[StarterLines, list[str]]:
+        return self._starter(ModelRef(id=source.id), source)
+
+    def trusted_starter(self, source: ModelSource) -> tuple[StarterLines, list[str]]:
+        return self._starter(ModelRef(id=source.id, trust_remote_code=True), source)
+
+    def _starter(self, model: ModelRef, source: ModelSource) -> tuple[StarterLines, list[str]]:
         try:
-            self.recipe(ModelRef(id=source.id), source)
+            self.recipe(model, source)
         except UnstatedError as error:
             return self.starter_lines(source), [str(error)]
         return self.starter_lines(source), []
@@ -279,7 +295,7 @@ def reference_model(
         outputs = each_alone(network, process, rows)
         if not np.isfinite(outputs).all():
             raise InputError("The unoptimised model gives NaN or infinity. Check its weights.")
-        if note and len(sample := _of_all_lengths(rows)) > 1:
+        if note and len(sample := of_all_lengths(rows, _ROWS_COMPARED)) > 1:
             error = batch_error(network, process, [rows[at] for at in sample], outputs[sample])
             if error > ROUNDING:
                 note(
@@ -293,10 +309,10 @@ def reference_model(
     return predict
 
 
-def _of_all_lengths(rows: Sequence[str]) -> list[int]:
+def of_all_lengths(rows: Sequence[str], most: int) -> list[int]:
     """With the shortest and the longest, so that their batch has the most padding."""
     by_length = sorted(range(len(rows)), key=lambda row: len(rows[row]))
-    places = np.linspace(0, len(rows) - 1, min(len(rows), _ROWS_COMPARED))
+    places = np.linspace(0, len(rows) - 1, min(len(rows), most))
     return [by_length[round(place)] for place in places]
 
 
@@ -314,6 +330,8 @@ def prepare(job: PrepareJob, out: Path) -> Signature:
     (out / SIGNATURE_FILE).write_text(signature.model_dump_json())
     if graph:
         graph.save(out / MODEL_FILES["onnx"], signature, recipe)
+    if signature.is_decoded:  # whose positions count from a row's start
+        return pad_on("right", out) if signature.padding_side == "left" else signature
     if not (recipe.classes and recipe.network == "transformers"):  # then its config tells
         signature = _with_output(job, signature, out)
         (out / SIGNATURE_FILE).write_text(signature.model_dump_json())
@@ -364,7 +382,7 @@ def export_pt2(job: ExportJob, out: Path) -> Exported:
     return save_program(job.prepared, processor_for(job.prepared), out)
 
 
-def _calibration(texts: list[str]) -> Export:
+def calibration_export(texts: list[str]) -> Export:
     return Export(
         function=keep_calibration,
         job=lambda: CalibrationRows(texts=texts),

@@ -10,6 +10,10 @@ class TextClassification(Classification):
     heads = ("ForSequenceClassification",)
     auto_class = "AutoModelForSequenceClassification"
 
+    def recognises(self, source: ModelSource) -> bool:
+        """With one score, it ranks."""
+        return super().recognises(source) and len(source.config.get("id2label") or "01") > 1
+
     def starter_lines(self, source: ModelSource) -> StarterLines:
         return StarterLines(
             example="sentiment",

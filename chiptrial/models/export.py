@@ -38,11 +38,13 @@ def export_onnx(job: ExportJob, out: Path) -> Exported:
         output_names=[signature.output],
         verbose=False,
     )
-    axes = ("batch",) if signature.fixed else ("batch", "length")
-    for tensor in program.model.graph.inputs:  # they share sizes only if the graph relates them
-        program.rename_axes(
-            {size: axis for size, axis in zip(tensor.shape, axes, strict=False) if size != axis}
-        )
+    for name, tensor in zip(signature.inputs, program.model.graph.inputs, strict=True):
+        varying = signature.fixed[name].varying_axes[::-1] if signature.fixed else [1]
+        names = ("width", "height") if signature.fixed else ("length",)
+        axes = {0: "batch", **dict(zip(varying, names, strict=False))}
+        # Inputs share sizes only if the graph relates them.
+        sizes = {tensor.shape[axis]: each for axis, each in axes.items()}
+        program.rename_axes({size: each for size, each in sizes.items() if size != each})
     _free_the_name(program.model.graph, signature.output)
     program.save(out / MODEL_FILES["onnx"], external_data=True)
     return Exported()

@@ -1,7 +1,7 @@
 """The files that export leaves for the targets: how the model is built, and what goes into it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -29,19 +29,30 @@ ONNX_ONLY = (
     "tensorrt, or give the model as a checkpoint."
 )
 Encoded = tuple[Any, ...]  # one row, ready for a batch; the first part has its length
+Run = Callable[[Mapping[str, NDArray[Any]]], NDArray[Any]]  # from a batch to its output
 Network = Literal["transformers", "onnx", "python"]
 PoolingMode = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 
 
 class RowTensor(Spec):
-    """What one row adds to an input whose only varying size is the batch."""
+    """What one row adds to an input that is no sequence."""
 
     dtype: str  # NumPy's name
-    shape: list[int]
+    shape: list[int]  # the largest, if some of its axes vary
+    least: list[int] | None = None  # the smallest. A batch pads each row with zeros at its end
+
+    @property
+    def varying_axes(self) -> list[int]:
+        """Counted with the batch's."""
+        sizes = enumerate(zip(self.least or self.shape, self.shape, strict=True), start=1)
+        return [axis for axis, (least, most) in sizes if least != most]
 
 
 class Signature(Spec):
-    """Inputs are tokens, int64 [batch, length], or all `fixed`. The output is [batch, width]."""
+    """Inputs are sequences, [batch, length], or all `fixed`. There is one output.
+
+    That is the answer, as [batch, width], unless the task's processor decodes it.
+    """
 
     inputs: list[str]
     classes: list[str] = []
@@ -51,6 +62,18 @@ class Signature(Spec):
     fixed: dict[str, RowTensor] = {}
     output: str = "logits"
     dimensions: int | None = None  # of an output that is not a score for each class
+    is_decoded: bool = False  # into JSON. `dimensions` then bounds the output for a row
+    dtypes: dict[str, str] = {}  # of the sequences that are not int64
+    length_unit: int = 1  # values that the model takes for one position, as samples for a frame
+    most_parts: int = 1  # rows of a batch that a request usually fills at most, as with passages
+
+    @property
+    def has_varying_sizes(self) -> bool:
+        return any(each.varying_axes for each in self.fixed.values())
+
+    @property
+    def least_length(self) -> int:
+        return min(self.max_length, 1 if self.length_unit == 1 else 2 * self.length_unit)
 
     @property
     def width(self) -> int:
@@ -60,19 +83,50 @@ class Signature(Spec):
     def shape_of(self, name: str, batch: int, length: int) -> tuple[int, ...]:
         return (batch, *self.fixed[name].shape) if self.fixed else (batch, length)
 
+    def least_shape_of(self, name: str) -> tuple[int, ...]:
+        least = self.fixed[name].least if self.fixed else None
+        return (1, *least) if least else self.shape_of(name, 1, self.least_length)
+
     def dtype_of(self, name: str) -> str:
-        return self.fixed[name].dtype if self.fixed else "int64"
+        return self.fixed[name].dtype if self.fixed else self.dtypes.get(name, "int64")
 
     def stacked(self, rows: Sequence[Encoded]) -> dict[str, NDArray[Any]]:
-        """A batch of fixed inputs, from rows that have an array for each."""
+        """A batch, from rows that have an array for each input."""
+        stack = padded if self.has_varying_sizes or not self.fixed else np.array
         return {
-            name: np.array(arrays, self.dtype_of(name))
+            name: stack(arrays, self.dtype_of(name))
             for name, arrays in zip(self.inputs, zip(*rows, strict=True), strict=True)
         }
 
     @classmethod
     def read(cls, prepared: Path) -> Self:
         return cls.model_validate_json((prepared / SIGNATURE_FILE).read_bytes())
+
+
+def padded(arrays: Sequence[NDArray[Any]], dtype: str) -> NDArray[Any]:
+    """Stacked, with zeros after each that is smaller than the largest."""
+    whole = np.zeros((len(arrays), *np.max([each.shape for each in arrays], axis=0)), dtype)
+    for row, array in zip(whole, arrays, strict=True):
+        row[tuple(map(slice, array.shape))] = array
+    return whole
+
+
+def by_request(output: NDArray[Any], rows: Sequence[Encoded]) -> list[NDArray[Any]]:
+    """A batch's output, cut into that of each request, whose second item lists its parts."""
+    return np.split(output, np.cumsum([len(row[1]) for row in rows])[:-1])
+
+
+def in_parts(run: Run, most_rows: int) -> Run:
+    """For requests that fill more rows of a batch than the model was built for."""
+
+    def run_each(tensors: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        if (rows := len(next(iter(tensors.values())))) <= most_rows:
+            return run(tensors)
+        cuts = (slice(first, first + most_rows) for first in range(0, rows, most_rows))
+        parts = ({name: each[cut] for name, each in tensors.items()} for cut in cuts)
+        return np.concatenate([np.array(run(part)) for part in parts])
+
+    return run_each
 
 
 class Processor(ABC):
@@ -84,7 +138,7 @@ class Processor(ABC):
     signature: Signature
     warmup_row: str
     example_rows: list[str]  # to trace with: a batch without padding would freeze that in
-    output: str  # the name of the one [batch, signature.width] output
+    output: str  # the name of the one output
     most_encoders = 64  # threads that may call `encode` at once; 0 where it would gain nothing
 
     @abstractmethod
@@ -97,6 +151,10 @@ class Processor(ABC):
 
     @abstractmethod
     def collate(self, rows: Sequence[Encoded], /) -> Mapping[str, NDArray[Any]]: ...
+
+    def decode(self, output: NDArray[Any], rows: Sequence[Encoded], /) -> Sequence[Any]:
+        """Each row's answer, where the signature `is_decoded`. It is sent as JSON."""
+        return list(output)
 
     def __call__(self, rows: Sequence[str], /) -> Mapping[str, NDArray[Any]]:
         return self.collate(self.encode(rows))
@@ -133,6 +191,8 @@ class ModelRecipe(Spec):
     takes_images: bool = False
     pooling: Pooling | None = None  # for a network that may give a vector for each token
     pad_token_id: int | None = None  # ours, where the model's config names none
+    builder: str | None = None  # module:function, which loads it in place of `auto_class`
+    settings: dict[str, Any] = {}  # the task's own
 
     def write(self, folder: Path) -> None:
         (folder / RECIPE_FILE).unlink(missing_ok=True)  # it may be a link into the Hub's cache

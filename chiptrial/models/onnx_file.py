@@ -77,7 +77,8 @@ class OnnxGraph:
         self._graph.node.append(onnx.helper.make_node("Identity", [name], [recipe.output], _OURS))
         del self._graph.output[:], self._graph.value_info[:]
         output = onnx.helper.make_tensor_value_info
-        self._graph.output.append(output(recipe.output, onnx.TensorProto.FLOAT, ["batch", None]))
+        sizes = ["batch", *[None] * (2 if signature.is_decoded and _is_tokens(result) else 1)]
+        self._graph.output.append(output(recipe.output, onnx.TensorProto.FLOAT, sizes))
         onnx.save(self._model, path, save_as_external_data=True, location=f"{path.name}.data")
         onnx.shape_inference.infer_shapes_path(path)  # a change of precision needs every type
 
@@ -87,7 +88,9 @@ class OnnxGraph:
         outputs = {each.name: each for each in self._graph.output}
         floats = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
         usable = [name for name, o in outputs.items() if o.type.tensor_type.elem_type in floats]
-        likely = [name for name in _LIKELY_OUTPUTS.get(wanted, (wanted,)) if name in usable]
+        likely = [
+            name for name in _LIKELY_OUTPUTS.get(wanted, (wanted, "logits")) if name in usable
+        ]
         if not likely and len(usable) != 1:
             raise InputError(
                 f"{self.name} has the outputs {', '.join(outputs)}. Export it with one tensor of "

@@ -1,5 +1,6 @@
 """The model as a PyTorch module. Importing this file imports torch."""
 
+import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from chiptrial.models.exported import Layer, ModelRecipe, Pooling, Signature, re
 from chiptrial.models.own_class import OwnModel
 
 _ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid")
+_FOR_TRAINING = ("masked_spec_embed",)  # weights that published checkpoints leave out
 _LOWEST = -1e4  # fits fp16, and is below any hidden value
 
 
@@ -103,8 +105,10 @@ def load_module(folder: Path, inputs: list[str], dtype: Any = torch.float32) -> 
     recipe = ModelRecipe.read(folder)
     if recipe.network == "python":
         model = OwnModel(folder).load().to(dtype)
+    elif recipe.builder:
+        model = pkgutil.resolve_name(recipe.builder)(folder, recipe, dtype)
     else:
-        model = _pretrained(folder, recipe, dtype)
+        model = pretrained(folder, recipe, dtype)
     pooling = recipe.pooling
     pooler = Pooler(pooling, folder).to(dtype) if pooling and pooling.modes else None
     module = Wrapped(model, inputs, pooler, dtype)
@@ -114,9 +118,9 @@ def load_module(folder: Path, inputs: list[str], dtype: Any = torch.float32) -> 
 
 def exported_program(module: Any, signature: Signature, example: Mapping[str, Any]) -> Any:
     """With a dynamic batch, and for tokens a dynamic length. A size of 1 would be frozen in."""
-    dynamic = dict.fromkeys([0] if signature.fixed else [0, 1], torch.export.Dim.DYNAMIC)
-    tensors = tuple(example.values())
-    return torch.export.export(module, tensors, dynamic_shapes=((dynamic,) * len(tensors),))
+    axes = (signature.fixed[name].varying_axes if signature.fixed else [1] for name in example)
+    dynamic = tuple(dict.fromkeys([0, *each], torch.export.Dim.DYNAMIC) for each in axes)
+    return torch.export.export(module, tuple(example.values()), dynamic_shapes=(dynamic,))
 
 
 def model_class(recipe: ModelRecipe, config: Any) -> Any:
@@ -149,11 +153,15 @@ def read_config(folder: Path, recipe: ModelRecipe) -> Any:
         ) from None
 
 
-def _pretrained(folder: Path, recipe: ModelRecipe, dtype: Any) -> Any:
+def pretrained(folder: Path, recipe: ModelRecipe, dtype: Any, **options: Any) -> Any:
     model, report = model_class(recipe, read_config(folder, recipe)).from_pretrained(
-        folder, dtype=dtype, trust_remote_code=recipe.trust_remote_code, output_loading_info=True
+        folder,
+        dtype=dtype,
+        trust_remote_code=recipe.trust_remote_code,
+        output_loading_info=True,
+        **options,
     )
-    missing = sorted(report["missing_keys"])
+    missing = sorted(name for name in report["missing_keys"] if not name.endswith(_FOR_TRAINING))
     if recipe.pooling:  # which takes the tokens, and never BERT's own pooler
         missing = [name for name in missing if not name.startswith("pooler.")]
         model.config.use_cache = False

@@ -1,6 +1,6 @@
 """The unoptimised model: fp32 on the CPU, from the user's own files, so a faulty export shows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,28 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chiptrial.errors import InputError
-from chiptrial.models.exported import MODEL_FILES, ModelRecipe, Processor
+from chiptrial.models.exported import MODEL_FILES, ModelRecipe, Processor, Run
 from chiptrial.models.own_class import fault_in
-
-Network = Callable[[Mapping[str, NDArray[Any]]], NDArray[Any]]
 
 ROUNDING = 2e-3  # of the largest output: a batch may differ by this much from its rows alone
 
 
-def each_alone(network: Network, process: Processor, rows: Sequence[str]) -> NDArray[np.float32]:
+def each_alone(network: Run, process: Processor, rows: Sequence[str]) -> NDArray[np.float32]:
     """No batch and no padding: a mistake there would be the candidates' too, and so go unseen."""
     return np.array([network(process([row])).ravel() for row in rows], np.float32)
 
 
 def batch_error(
-    network: Network, process: Processor, rows: Sequence[str], alone: NDArray[np.float32]
+    network: Run, process: Processor, rows: Sequence[str], alone: NDArray[np.float32]
 ) -> float:
     """How far one batch of these rows is from their outputs alone, as a share of the largest."""
     gaps = np.abs(network(process(rows)).reshape(alone.shape) - alone)
     return float(np.nan_to_num(gaps.max() / (np.abs(alone).max() or 1), nan=np.inf))
 
 
-def reference_network(prepared: Path, inputs: list[str]) -> Network:
+def reference_network(prepared: Path, inputs: list[str]) -> Run:
     folder = (prepared / MODEL_FILES["transformers"]).resolve()
     recipe = ModelRecipe.read(folder)
     if recipe.network == "onnx":
@@ -59,7 +57,7 @@ def reference_network(prepared: Path, inputs: list[str]) -> Network:
     return run
 
 
-def _unoptimised_session(path: Path, name: str) -> Network:
+def _unoptimised_session(path: Path, name: str) -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

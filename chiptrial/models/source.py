@@ -23,6 +23,10 @@ _HUB_TIMEOUT_S = 20
 _CLASS = re.compile(r"(.+\.py)(?::(\w+))?")
 _NETWORK_OF_A_CLASS = "model.onnx"
 MODULES_FILE = "modules.json"
+PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
+_BOOSTER = re.compile(
+    rb"(?s)tree\r?\n|\{.{0,20}learner"
+)  # LightGBM's text, XGBoost's JSON or UBJSON
 # What describes an ONNX file's inputs and outputs, when it lies beside it.
 _COMPANIONS = (
     *("config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json"),
@@ -49,6 +53,7 @@ class ModelSource(Spec):
     config: dict[str, Any]
     onnx_file: str | None = None  # in the folder
     own_class: str | None = None  # file.py:Name, in the folder
+    table_file: str | None = None  # of scikit-learn, XGBoost or LightGBM, in the folder
 
     @property
     def head(self) -> str:
@@ -86,6 +91,11 @@ def resolve(model_id: str, revision: str, as_path: Path) -> ModelSource:
 
     `as_path` is where the id points if it is local, or where a registered model was fetched to.
     """
+    if file := _table_file(as_path):
+        folder, commit = file.parent.resolve(), file_sha256(file)
+        return ModelSource(
+            id=model_id, commit=commit, config={}, folder=folder, table_file=file.name
+        )
     if as_path.is_dir() or as_path.suffix == ".onnx" or _CLASS.fullmatch(as_path.name):
         return _local(model_id, as_path)
     if model_id.startswith(REGISTRY_PREFIX):
@@ -141,6 +151,17 @@ def fetch(source: ModelSource, into: Path, *, with_code: bool = False) -> None:
         shutil.copyfile(path, into / name)
 
 
+def _table_file(path: Path) -> Path | None:
+    """The file itself, or the one in a folder that MLflow saved."""
+    if (path / "MLmodel").is_file() and not (path / "config.json").exists():
+        return next(filter(None, map(_table_file, sorted(path.glob("model.*")))), None)
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        is_booster = _BOOSTER.match(file.read(64))
+    return path if is_booster or path.suffix.lower() in (*PICKLE_SUFFIXES, ".skops") else None
+
+
 def _local(model_id: str, path: Path) -> ModelSource:
     folder, onnx_file, own_class = _layout(path)
     source = ModelSource(
@@ -183,6 +204,8 @@ def _layout(path: Path) -> tuple[Path, str | None, str | None]:
 
 def local_files(source: ModelSource) -> Files:
     assert source.folder is not None
+    if source.table_file:
+        return {source.table_file: source.folder / source.table_file}
     if source.own_class:
         return whole_folder(source.folder)
     if source.onnx_file:

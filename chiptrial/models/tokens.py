@@ -59,10 +59,10 @@ class Encoder(Processor):
         return [rows[0] if rows else next(rest) for rows in quick]
 
     def _by_library(self, texts: Sequence[str]) -> list[Encoded]:
-        rows = self._tokenizer.encode_batch_fast(list(texts))
-        return [
-            (array("i", r.ids), array("i", r.type_ids) if self._has_types else None) for r in rows
-        ]
+        return list(map(self._packed, self._tokenizer.encode_batch_fast(list(texts))))
+
+    def _packed(self, row: Any) -> Encoded:
+        return array("i", row.ids), array("i", row.type_ids) if self._has_types else None
 
     def encode_if_quick(self, text: str) -> list[Encoded] | None:
         if self._ascii and self._ascii.takes(text):
@@ -92,6 +92,23 @@ class Encoder(Processor):
             )
             tensors["token_type_ids"] = padded(each, padding["pad_type_id"])
         return {name: tensors[name] for name in self.signature.inputs}
+
+
+class PartsEncoder(Encoder):
+    """For requests of several sequences, each a row of the batch.
+
+    An encoded request is its longest ids, its packed parts, and all else that decoding needs.
+    """
+
+    def encode_if_quick(self, text: str) -> None:
+        return None
+
+    def collate(self, rows: Sequence[Encoded]) -> dict[str, NDArray[np.int64]]:
+        return super().collate([part for row in rows for part in row[1]])
+
+    def _in_parts(self, encodings: Sequence[Any], *rest: Any) -> Encoded:
+        parts = list(map(self._packed, encodings))
+        return max((ids for ids, _ in parts), key=len), parts, *rest
 
 
 def token_signature(

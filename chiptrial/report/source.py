@@ -16,9 +16,11 @@ from chiptrial.spec.workload.costs import Costs
 from chiptrial.spec.workload.schema import Workload
 
 PER_REQUEST = {"per_million_requests": "Per million requests"}
-_TOKEN_UNITS = {
+_TASK_UNITS = {
     "per_million_output_tokens": "Per million output tokens",
     "per_million_total_tokens": "Per million total tokens",
+    "per_million_pairs": "Per million pairs",
+    "per_audio_hour": "Per hour of audio",
 }
 PROCESS_SETTINGS = ("threads", "devices_per_replica", "replicas_per_device")
 LIMITS = {
@@ -128,12 +130,12 @@ class KindReport(ABC):
 
     def unit_costs(self, case: CaseCost) -> dict[str, float]:
         """Those that it has, by label."""
-        costs = {label: getattr(case, key) for key, label in (self.units | _TOKEN_UNITS).items()}
+        costs = {label: getattr(case, key) for key, label in (self.units | _TASK_UNITS).items()}
         return {label: cost for label, cost in costs.items() if cost is not None}
 
     def unit_columns(self, cases: Iterable[CaseCost]) -> dict[str, list[float | None]]:
         """Each unit cost that any of them has, for all of them."""
         costs = [self.unit_costs(case) for case in cases]
-        labels = (self.units | _TOKEN_UNITS).values()
+        labels = (self.units | _TASK_UNITS).values()
         columns = {label: [each.get(label) for each in costs] for label in labels}
         return {label: row for label, row in columns.items() if any(c is not None for c in row)}

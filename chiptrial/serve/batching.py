@@ -14,13 +14,14 @@ from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from chiptrial.errors import InputError
 from chiptrial.models.exported import Encoded, Processor
 from chiptrial.serve.timing import Lap, Stopwatch, Timings
 
-Outcome = NDArray[Any] | Exception  # [rows, width]
+Outcome = NDArray[Any] | Exception  # [rows, width], or [rows, 1] of JSON texts
 
 SORTED_BATCHES = 8  # the most that are sorted by length together
 _AHEAD_BATCHES = 2  # encoded ahead where sorting gains nothing: an image takes far more than a text
@@ -84,6 +85,7 @@ _Row = tuple[Order, int, Encoded]  # with its place in the order
 
 class _Batch(NamedTuple):
     rows: list[_Row]
+    encoded: list[Encoded]
     tensors: Any
     laps: tuple[Lap, ...]
 
@@ -254,13 +256,12 @@ class Batcher:
             return []
         watch, process, encoded = Stopwatch(), self._processor, [row[2] for row in rows]
         try:
-            tensors = (
-                process.collate(encoded) if self._is_ahead else process([t for (t,) in encoded])
-            )
+            encoded = encoded if self._is_ahead else process.encode([t for (t,) in encoded])
+            tensors = process.collate(encoded)
         except Exception as error:
             return [each for half in self._spared(rows, error) for each in self._collate(half)]
         watch.lap("preprocessing")
-        return [_Batch(rows, tensors, watch.laps)]
+        return [_Batch(rows, encoded, tensors, watch.laps)]
 
     def _spared(self, rows: list[_Row], error: Exception) -> list[list[_Row]]:
         """The halves to try again, if the error may be one request's. Else all of them fail."""
@@ -276,7 +277,7 @@ class Batcher:
         try:
             output = self._run(batch.tensors)
             watch.lap("model")
-            outputs = _checked(output, len(batch.rows))
+            outputs = answers_in(output, self._processor, batch.encoded)
             watch.lap("postprocessing")
         except Exception as error:
             for half in self._spared(batch.rows, error):
@@ -312,11 +313,20 @@ class Batcher:
             if not order.laps or order.laps[-1] is not last_lap:  # once for each of its batches
                 order.laps += laps
             if order.missing == order.size:
-                order.outputs = np.empty((order.size, outputs.shape[1]), np.float32)
+                order.outputs = np.empty((order.size, outputs.shape[1]), outputs.dtype)
             order.outputs[index] = output
             order.missing -= 1
             if not order.missing:
                 order.finish(order.outputs)
+
+
+def answers_in(output: NDArray[Any], processor: Processor, rows: list[Encoded]) -> NDArray[Any]:
+    if not processor.signature.is_decoded:
+        return _checked(output, len(rows))
+    if not np.isfinite(output).all():  # decoding would hide it
+        raise ValueError("the model gave NaN or infinity: try a higher precision")
+    answers = processor.decode(np.asarray(output, np.float32), rows)
+    return np.array([[orjson.dumps(each).decode()] for each in answers], np.object_)
 
 
 def _checked(output: NDArray[Any], rows: int) -> NDArray[np.float32]:

@@ -55,7 +55,7 @@ class Dialect:
         outputs = {each.name: each for each in metadata.outputs or []}
         names, kind = list(outputs), encode.output
         output = _output_name(names, settings.output, kind) if outputs else settings.output
-        if encode.signature.fixed:
+        if encode.signature.fixed or encode.signature.is_decoded:
             _check_takes_rows(metadata.inputs or [], settings.inputs)
         inputs = _inputs(metadata.inputs or [], settings.inputs)
         fixed = inputs["input_ids"].shape[-1] if "input_ids" in inputs else -1
@@ -106,6 +106,13 @@ class Dialect:
             raise CandidateError(f"The server's {name} holds NaN or infinity.")
         return values
 
+    def answer_in(self, outputs: dict[str, NDArray[Any]]) -> NDArray[Any]:
+        """One JSON text. A server may give a list of numbers as a tensor."""
+        name = _output_name(list(outputs), self.output, self.encode.output)
+        if (values := outputs[name]).dtype.kind == "U" and values.size == 1:
+            return values
+        return np.array([orjson.dumps(values.tolist()).decode()])
+
     def __str__(self) -> str:
         sent = ", ".join(f"{role} as {info.name}" for role, info in self.inputs.items())
         padding = f", padded to {self.pad_to}" if self.pad_to and "text" not in self.inputs else ""
@@ -140,7 +147,7 @@ def _check_takes_rows(listed: list[TensorInfo], named: list[str]) -> None:
     if len(named) > 1 or [each.datatype for each in chosen] not in ([], ["BYTES"]):
         raise CandidateError(
             "The server takes tensors, and this workload's pre-processing is part of what is "
-            "measured. Give it one BYTES input: the text, or an image file in base64."
+            "measured. Give it one BYTES input: the text, its JSON, or a file in base64."
         )
 
 

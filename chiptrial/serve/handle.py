@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from chiptrial.errors import CandidateError
-from chiptrial.http_client import RATE_LIMITED, Client, Reply, api_key_in, import_httpx
+from chiptrial.http_client import RATE_LIMITED, Client, Reply, api_key_in, import_httpx, proxy_notes
 from chiptrial.meters.servers import MeteredServer
 from chiptrial.meters.system import peak_resident_bytes
 from chiptrial.processes import Child, family_of, free_port
@@ -256,6 +256,26 @@ class ForeignReplica(Replica):
     def _memory_bytes(self) -> int | None:
         peaks = (peak_resident_bytes(process.pid) for process in self._processes())
         return sum(peaks) if self._holds_its_port() else None
+
+    def _placement_notes(self) -> list[str]:
+        notes = []
+        if self._child is None:
+            notes.append(
+                "Whatever is behind the URL counts as one replica, and the network's time as its "
+                "own. Only commands that the workload gives under faults can stop it."
+            )
+        elif not self._holds_its_port():
+            notes.append("It ran outside the command's processes, and so on cores of its choosing.")
+        return notes + proxy_notes(self.client.url)
+
+    def _refusal(self, path: str, reply: Reply) -> str:
+        if problem := self._access_problem(path, reply):
+            return problem
+        said = self.client.quoted(reply.body.decode(errors="replace")) or "no reason given"
+        return (
+            f"The server answered HTTP {reply.status} at {path}: {said}. "
+            "Check the candidate's settings."
+        )
 
     def _access_problem(self, path: str, reply: Reply) -> str:
         """The message for a refused key, a redirect or a lasting rate limit, and else nothing."""

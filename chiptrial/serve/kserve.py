@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from chiptrial.errors import InputError
 from chiptrial.serve.batching import Model, Order, Outcome, QueueFullError
 from chiptrial.serve.http import JSON_TYPE, Head, Respond, Response, error
-from chiptrial.serve.tensors import JSON_LENGTH, MALFORMED, unpack_texts
+from chiptrial.serve.tensors import JSON_LENGTH, MALFORMED, pack_texts, unpack_texts
 from chiptrial.serve.timing import Lap, Stopwatch
 from chiptrial.version import __version__
 
@@ -79,8 +79,9 @@ class _Form:
 
 
 class KServeApi:
-    def __init__(self, name: str, output: str, width: int, model: Model) -> None:
-        self._name, self._model = name, model
+    def __init__(self, name: str, output: str, width: int | None, model: Model) -> None:
+        """Without a `width`, the output is one text for each row."""
+        self._name, self._model, self._takes_form = name, model, width is not None
         self._outputs = ["label", output] if output == "logits" else [output]
         self._form = _Form(name, self._outputs)
         models = [f"/v2/models/{name}", f"/v2/models/{name}/versions/1"]
@@ -102,7 +103,7 @@ class KServeApi:
             if method != b"POST":
                 return error(405, "use POST here")
             json_length = headers.get(_JSON_LENGTH_KEY)
-            is_brief = json_length is None and len(body) <= _BRIEF_BYTES
+            is_brief = self._takes_form and json_length is None and len(body) <= _BRIEF_BYTES
             try:
                 call = self._infer_briefly(body, respond) if is_brief else None
                 return call or self._infer(json_length, body, respond)
@@ -147,22 +148,23 @@ class KServeApi:
         return call
 
 
-def _described(output: str) -> dict[str, Any]:
-    return {"name": output, "datatype": _datatype(output)}
+def _described(output: str, is_text: bool = False) -> dict[str, Any]:
+    return {"name": output, "datatype": "BYTES" if is_text else _datatype(output)}
 
 
 def _datatype(output: str) -> str:
     return "INT64" if output == "label" else "FP32"
 
 
-def _metadata(name: str, outputs: list[str], width: int) -> dict[str, Any]:
+def _metadata(name: str, outputs: list[str], width: int | None) -> dict[str, Any]:
     return {
         "name": name,
         "versions": ["1"],
         "platform": "chiptrial",
         "inputs": [{"name": "text", "datatype": "BYTES", "shape": [-1]}],
         "outputs": [
-            _described(o) | {"shape": [-1] if o == "label" else [-1, width]} for o in outputs
+            _described(o, width is None) | {"shape": [-1] if o == "label" else [-1, width or 1]}
+            for o in outputs
         ],
     }
 
@@ -211,18 +213,24 @@ def _refusal(outcome: Outcome) -> Response:
 
 
 def _answer(answer: dict[str, Any], outcome: Outcome, wanted: dict[str, bool]) -> Response:
-    if isinstance(outcome, Exception) or not np.isfinite(outcome).all():
+    if isinstance(outcome, Exception):
+        return _refusal(outcome)
+    if not (is_text := outcome.dtype == np.object_) and not np.isfinite(outcome).all():
         return _refusal(outcome)
     outputs, tail = [], b""
     for name, is_binary in wanted.items():
         shape, values = _tensor(name, outcome)
-        output = _described(name) | {"shape": shape}
+        output = _described(name, is_text) | {"shape": shape}
         if is_binary:
-            packed = values.astype(_PACKING[_datatype(name)]).tobytes()
+            packed = (
+                pack_texts(values)
+                if is_text
+                else values.astype(_PACKING[_datatype(name)]).tobytes()
+            )
             output["parameters"] = {"binary_data_size": len(packed)}
             tail += packed
         else:
-            output["data"] = values
+            output["data"] = values.tolist() if is_text else values
         outputs.append(output)
     head = orjson.dumps(answer | {"outputs": outputs}, option=_NUMPY)
     return Response(200, head + tail, _BINARY_HEADERS % len(head)) if tail else Response(200, head)

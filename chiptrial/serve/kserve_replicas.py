@@ -14,7 +14,7 @@ import orjson
 from numpy.typing import NDArray
 
 from chiptrial.errors import CandidateError
-from chiptrial.http_client import Client, Reply, proxy_notes
+from chiptrial.http_client import Client
 from chiptrial.ml_tasks.tensor import processor_for
 from chiptrial.processes import free_port, module_command
 from chiptrial.serve.config import (
@@ -52,8 +52,8 @@ class KServeReplica(Replica):
     @abstractmethod
     def _body_for(self, text: str, timeout_s: float) -> bytes: ...
 
-    @abstractmethod
-    def classify(self, texts: Sequence[str], timeout_s: float) -> list[int]: ...
+    def classify(self, texts: Sequence[str], timeout_s: float) -> list[int]:
+        return list(map(int, self.infer(texts, "label", timeout_s)[:, 0]))
 
     @abstractmethod
     def infer(self, texts: Sequence[str], output: str, timeout_s: float) -> NDArray[Any]:
@@ -79,9 +79,6 @@ class OwnReplica(KServeReplica):
 
     def _body_for(self, text: str, timeout_s: float) -> bytes:
         return _request([text])
-
-    def classify(self, texts: Sequence[str], timeout_s: float) -> list[int]:
-        return list(map(int, self.infer(texts, "label", timeout_s)[:, 0]))
 
     def infer(self, texts: Sequence[str], output: str, timeout_s: float) -> NDArray[Any]:
         reply = self.ask(self.infer_path, _request(texts), timeout_s)
@@ -117,7 +114,8 @@ class EndpointReplica(ForeignReplica, KServeReplica):
         return [self._answer_to(text, read, timeout_s) for text in texts]
 
     def infer(self, texts: Sequence[str], output: str, timeout_s: float) -> NDArray[Any]:
-        read = self._read_dialect(timeout_s).vector_in
+        dialect = self._read_dialect(timeout_s)
+        read = dialect.answer_in if self._job.signature.is_decoded else dialect.vector_in
         return np.stack([self._answer_to(text, read, timeout_s) for text in texts])
 
     def status(self, timeout_s: float) -> ReplicaStatus:
@@ -129,7 +127,8 @@ class EndpointReplica(ForeignReplica, KServeReplica):
 
     def output_sizes(self) -> tuple[int, ...]:
         """How many values a row's output may have: a classifier may give only its class."""
-        signature = self._job.signature
+        if (signature := self._job.signature).is_decoded:
+            return ()
         return (signature.width, 1) if signature.classes else (signature.width,)
 
     def _read_dialect(self, timeout_s: float) -> Dialect:
@@ -178,14 +177,7 @@ class EndpointReplica(ForeignReplica, KServeReplica):
         ]
         if "text" not in dialect.inputs:
             notes.append("It takes token ids, so its latency and capacity leave tokenising out.")
-        if self._child is None:
-            notes.append(
-                "Whatever is behind the URL counts as one replica, and the network's time as its "
-                "own. Only commands that the workload gives under faults can stop it."
-            )
-        elif not self._holds_its_port():
-            notes.append("It ran outside the command's processes, and so on cores of its choosing.")
-        return notes + proxy_notes(self.client.url)
+        return notes + self._placement_notes()
 
     def _check_worth_waiting(self, timeout_s: float) -> None:
         super()._check_worth_waiting(timeout_s)
@@ -196,15 +188,6 @@ class EndpointReplica(ForeignReplica, KServeReplica):
                 f"The server is ready, and its model {self._settings.model} is not. Check "
                 "settings.model; if the model is only slow to load, raise timeouts.start_s."
             )
-
-    def _refusal(self, path: str, reply: Reply) -> str:
-        if problem := self._access_problem(path, reply):
-            return problem
-        said = self.client.quoted(reply.body.decode(errors="replace")) or "no reason given"
-        return (
-            f"The server answered HTTP {reply.status} at {path}: {said}. "
-            "Check the candidate's settings."
-        )
 
 
 def _request(texts: Sequence[str]) -> bytes:

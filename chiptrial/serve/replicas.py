@@ -10,12 +10,14 @@ from pathlib import Path
 
 from chiptrial.errors import CandidateError
 from chiptrial.meters.recording import note_launch, note_ready
+from chiptrial.ml_tasks import find_task
 from chiptrial.serve.config import ReplicaConfig
 from chiptrial.serve.dependencies import dependencies_running, in_front_of
 from chiptrial.serve.handle import Replica, start_all
 from chiptrial.serve.kserve_replicas import EndpointReplica, OwnReplica
 from chiptrial.serve.openai_replica import OpenAiReplica
 from chiptrial.serve.placement import Slot, cores_left, pin, slots_for, usable_cores
+from chiptrial.serve.transcription import TranscriptionReplica
 from chiptrial.targets.registry import find_target
 from chiptrial.targets.servers.base import GenerationTarget
 
@@ -199,5 +201,8 @@ def _new_replica(config: ReplicaConfig, slot: Slot, folder: Path) -> Replica:
             job = config.job.model_copy(update={"listens_on": "127.0.0.1"})
             config = config.model_copy(update={"job": job, "port": None})
         return OpenAiReplica(config, slot, folder)
-    is_ours = target.serving(config.job.deployment) == "replica"
-    return (OwnReplica if is_ours else EndpointReplica)(config, slot, folder)
+    if target.serving(config.job.deployment) == "replica":
+        return OwnReplica(config, slot, folder)
+    is_audio = config.job.task and find_task(config.job.task).takes_audio
+    speaks_kserve = not is_audio or config.job.deployment.settings.get("inputs")
+    return (EndpointReplica if speaks_kserve else TranscriptionReplica)(config, slot, folder)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from chiptrial.meters.system import peak_resident_bytes
 from chiptrial.ml_tasks.tensor import processor_for
-from chiptrial.models.exported import Processor
+from chiptrial.models.exported import Processor, in_parts
 from chiptrial.serve.batching import AwaitedOrder, Batcher, Model
 from chiptrial.serve.config import MODEL_NAME, STATUS_PATH, ReplicaConfig, ReplicaStatus
 from chiptrial.serve.http import ServerConnection
@@ -59,9 +59,10 @@ async def serve(config: ReplicaConfig, port: int) -> None:
         answer = ReplicaStatus.of_this_process(config.job, runtime.readback(), memory_bytes)
         return answer.model_dump_json().encode()
 
+    is_decoded = processor.signature.is_decoded
     batcher = Batcher(
         processor,
-        runtime.run,
+        in_parts(runtime.run, config.job.most_rows) if is_decoded else runtime.run,
         max_batch_size=deployment.max_batch_size,
         batch_wait_ms=deployment.batch_wait_ms,
         max_queue=deployment.max_queue,
@@ -78,7 +79,8 @@ async def serve(config: ReplicaConfig, port: int) -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
 
-    api = KServeApi(MODEL_NAME, processor.output, processor.signature.width, model)
+    width = None if is_decoded else processor.signature.width
+    api = KServeApi(MODEL_NAME, processor.output, width, model)
     api.add_page(STATUS_PATH, status)
     api.add_page("/metrics", lambda: timings.page(runtime.device_memory()), PROMETHEUS_TYPE)
     server = await loop.create_server(

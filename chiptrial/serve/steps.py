@@ -173,6 +173,9 @@ class PipelinedModel:
             if isinstance(outputs := await inner.outcome_from(self._batcher), Exception):
                 return outputs
             order.laps += inner.laps
+            if outputs.dtype == np.object_:
+                texts = await self._steps.after(outputs[:, 0].tolist(), contexts, order)
+                return np.array(texts, np.object_)[:, None]
             return np.array(await self._steps.after(outputs.tolist(), contexts, order))
         except Exception as error:
             return error

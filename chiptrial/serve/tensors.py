@@ -1,6 +1,7 @@
 """KServe v2 tensors, as JSON and in Triton's binary extension."""
 
 import struct
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,10 @@ _NUMBERS = {
     **{f"UINT{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
     **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
 }
+
+
+def pack_texts(texts: Iterable[str]) -> bytes:
+    return b"".join(struct.pack("<I", len(each)) + each for each in map(str.encode, texts))
 
 
 def unpack_texts(data: bytes) -> list[str]:

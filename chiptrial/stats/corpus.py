@@ -22,8 +22,16 @@ def corpus_statistic(metric: str, parts: Sequence[str]) -> Statistic:
     rows = [json.loads(each) for each in parts]
     if metric == "map":
         return _mean_average_precision(rows)
+    if metric == "roc_auc":
+        return _roc_auc(*np.transpose(rows))
     counts, of_totals = np.array(rows, np.float64), _OF_TOTALS[metric]
     return lambda times: of_totals(times @ counts)
+
+
+def each_alone(metric: str, parts: Sequence[Any]) -> list[float]:
+    """Each row's own figure, or 0 where it has none."""
+    figures = (corpus_statistic(metric, [json.dumps(each)])(np.ones(1)) for each in parts)
+    return [0 if math.isnan(each) else each for each in figures]
 
 
 def _error_rate(totals: Floats) -> float:
@@ -50,9 +58,23 @@ def _chrf(totals: Floats) -> float:
 _OF_TOTALS: dict[str, Callable[[Floats], float]] = {
     "wer": _error_rate,
     "cer": _error_rate,
+    "mae": _error_rate,
+    "rmse": lambda totals: math.sqrt(_error_rate(totals)),
     "f1": _f1,
     "chrf": _chrf,
 }
+
+
+def _roc_auc(scores: Floats, is_positive: Floats) -> Statistic:
+    """The chance that a positive row outscores a negative one. A tie counts half."""
+    tie = np.unique(scores, return_inverse=True)[1]
+
+    def area(times: Floats) -> float:
+        positive, negative = (np.bincount(tie, times * x) for x in (is_positive, 1 - is_positive))
+        pairs = positive.sum() * negative.sum()
+        return float(positive @ (negative.cumsum() - negative / 2) / pairs) if pairs else math.nan
+
+    return area
 
 
 def _mean_average_precision(images: list[dict[str, Any]]) -> Statistic:

@@ -53,6 +53,11 @@ class ModelJob(Spec):
     def signature(self) -> Signature:
         return Signature.read(self.prepared)
 
+    @property
+    def most_rows(self) -> int:
+        """Of one batch of tensors. A request may fill several, as a query does with passages."""
+        return self.deployment.max_batch_size * self.signature.most_parts
+
 
 class Runtime(ABC):
     """A loaded model. One thread calls it at a time."""

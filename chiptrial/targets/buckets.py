@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from chiptrial.models.exported import Signature
 from chiptrial.spec.base import Count, Setting, Spec
@@ -45,10 +46,11 @@ class Buckets:
         """`few` suits a compiler that puts a copy of the weights into every bucket."""
         signature = job.signature
         batches = settings.batch_buckets or (_FEW_BATCHES if few else [])
-        lengths = settings.length_buckets or (_FEW_LENGTHS if few else [])
+        unit = signature.length_unit
+        lengths = settings.length_buckets or [each * unit for each in _FEW_LENGTHS if few]
         return cls(
-            _sizes(batches, 1, job.deployment.max_batch_size),
-            _sizes(lengths, _SHORTEST_LENGTH, signature.max_length),
+            _sizes(batches, 1, job.most_rows),
+            _sizes(lengths, _SHORTEST_LENGTH * unit, signature.max_length),
             signature,
         )
 
@@ -60,26 +62,34 @@ class Buckets:
     @property
     def settings(self) -> dict[str, Setting | list[Setting]]:
         sizes: dict[str, Setting | list[Setting]] = {"batch_buckets": [*self.batches]}
+        if self.signature.has_varying_sizes:
+            sizes["padded_to"] = [*self.signature.fixed[self.signature.inputs[0]].shape]
         return sizes if self.signature.fixed else sizes | {"length_buckets": [*self.lengths]}
 
     def pad(self, inputs: Tensors) -> tuple[Shape, Tensors]:
         """The smallest bucket that holds a batch, and the batch filled out to it."""
+        if self.signature.has_varying_sizes:
+            inputs = {n: _grown(inputs[n], each.shape) for n, each in self.signature.fixed.items()}
         if self.signature.fixed:
             shape = Shape(_next_size(self.batches, rows_in(inputs)), 0)
             return shape, {
                 name: np.resize(inputs[name], self.signature.shape_of(name, *shape))  # repeats rows
                 for name in self.signature.inputs
             }
-        rows, length = inputs["input_ids"].shape
+        rows, length = inputs[self.signature.inputs[0]].shape
         shape = Shape(_next_size(self.batches, rows), _next_size(self.lengths, length))
         start = shape.length - length if self.signature.padding_side == "left" else 0
         padded = {}
         for name in self.signature.inputs:
             filler = self.signature.pad_token_id if name == "input_ids" else 0
-            padded[name] = array = np.full(shape, filler, np.int64)
+            padded[name] = array = np.full(shape, filler, self.signature.dtype_of(name))
             array[:rows, start : start + length] = inputs[name]
             array[rows:] = array[0]  # a row that is all padding would softmax to NaN
         return shape, padded
+
+
+def _grown(rows: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:
+    return np.pad(rows, [(0, 0), *((0, gap) for gap in np.subtract(shape, rows.shape[1:]))])
 
 
 def rows_in(inputs: Tensors) -> int:
@@ -94,7 +104,7 @@ def example_inputs(signature: Signature, shape: Shape) -> Tensors:
     }
     if "input_ids" in inputs:
         inputs["input_ids"][:] = signature.pad_token_id
-    if (mask := inputs.get("attention_mask")) is not None:
+    if (mask := inputs.get("attention_mask", inputs.get("pixel_mask"))) is not None:
         mask[..., : max(1, mask.shape[-1] - 1)] = 1
     return inputs
 

@@ -108,7 +108,8 @@ def _probe(rows: Tensors, first: int, shape: Shape, signature: Signature) -> Ten
     """The rows from `first` on, repeated, and cut or padded to this shape."""
     order = np.arange(first, first + shape.batch) % rows_in(rows)
     if signature.fixed:
-        return {name: array[order] for name, array in rows.items()}
+        chosen = {name: array[order] for name, array in rows.items()}
+        return Buckets([shape.batch], [], signature).pad(chosen)[1]
     kept = slice(-shape.length, None) if signature.padding_side == "left" else slice(shape.length)
     cut = {name: array[order, kept] for name, array in rows.items()}
     return Buckets([shape.batch], [shape.length], signature).pad(cut)[1]

@@ -131,10 +131,13 @@ def _parts(root: Path, uri: str) -> list[Path]:
         return [root / "model.sentence_transformer"]
     if "onnx" in flavors:
         return [root, *(path for path in [root / "extra_files"] if path.is_dir())]
+    if flavors.keys() & {"sklearn", "xgboost", "lightgbm"}:
+        return [root]
     if "transformers" not in flavors:
         raise InputError(
             f"{uri} has the flavors {', '.join(flavors)}. Log it with mlflow.transformers, "
-            "mlflow.sentence_transformers or mlflow.onnx, or load it in a Python class."
+            "sentence_transformers, sklearn, xgboost, lightgbm or onnx, or load it in a Python "
+            "class."
         )
     if not (root / "model/config.json").exists():
         raise InputError(

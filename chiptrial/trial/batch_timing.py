@@ -4,7 +4,7 @@ import heapq
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +13,8 @@ import numpy as np
 from chiptrial.execution.worker import for_the_record
 from chiptrial.meters.system import peak_resident_bytes
 from chiptrial.ml_tasks.tensor import processor_for
-from chiptrial.serve.batching import SORTED_BATCHES
+from chiptrial.models.exported import Encoded, in_parts
+from chiptrial.serve.batching import SORTED_BATCHES, answers_in
 from chiptrial.serve.dependencies import model_inputs
 from chiptrial.serve.placement import environment_of, pin, slots_for, usable_cores
 from chiptrial.spec.base import Spec
@@ -102,10 +103,13 @@ def time_batches(job: TimingJob, out: Path) -> Timed:
     return Timed(batches=timer.batches, row_tokens=timer.row_tokens(), is_complete=is_complete)
 
 
+_Batch = tuple[list[Encoded], Tensors]
+
+
 @dataclass
 class _Size:
     rows: int
-    batches: list[Tensors] = field(default_factory=list)
+    batches: list[_Batch] = field(default_factory=list)
     passes_s: list[list[float]] = field(default_factory=list)
     preprocess_s: float = 0
     memory_bytes: int | None = None
@@ -140,6 +144,7 @@ class _Timer:
         self._rows = rows[:_SAMPLE_ROWS]
         self._longest = max(rows, key=len if self._process.signature.fixed else self._tokens)
         self._runtime = find_tensor_runtime(model.deployment.target).load(model, config.built)
+        self._most_rows = model.most_rows
         self._sizes: list[_Size] = []
         self._row_s = next((b.run_ms / 1000 for b in fitting_batches(job.earlier)), 0)
 
@@ -150,12 +155,12 @@ class _Timer:
     def add(self, rows: int) -> None:
         """Its first run has the longest row. That warms it up, and shows whether it fits."""
         self._sizes.append(size := _Size(rows))
-        self._run(size, self._process([self._longest, *self._sample(rows - 1)]), rows)
-        self._row_s = self._row_s or self._run(size, self._process(self._sample(1)), 1)
+        self._run(size, self._batch([self._longest, *self._sample(rows - 1)]))
+        self._row_s = self._row_s or self._run(size, self._batch(self._sample(1)))
         if size.error:
             return
         texts, started_s = self._as_queued(rows), time.perf_counter()
-        size.batches = [self._process(batch) for batch in texts]
+        size.batches = [self._batch(batch) for batch in texts]
         size.preprocess_s = (time.perf_counter() - started_s) / len(texts)
         self._pass(size)
         on_cpu = self._job.replica.job.deployment.device == "cpu"
@@ -173,18 +178,29 @@ class _Timer:
         return [math.ceil(each) for each in np.quantile(tokens, [0.5, 0.9, 1])]
 
     def _tokens(self, row: str) -> int:
-        return int(self._process([row])["input_ids"].shape[1])
+        return int(self._process([row])[self._process.signature.inputs[0]].shape[1])
+
+    def _batch(self, rows: list[str]) -> _Batch:
+        encoded = self._process.encode(rows)
+        return encoded, self._process.collate(encoded)
+
+    def _answers(self, encoded: list[Encoded], tensors: Tensors) -> Sized:
+        """A replica decodes on the model's thread too."""
+        if not self._process.signature.is_decoded:
+            return self._runtime.run(tensors)
+        output = in_parts(self._runtime.run, self._most_rows)(tensors)
+        return answers_in(output, self._process, encoded)
 
     def _pass(self, size: _Size) -> None:
-        size.passes_s.append([self._run(size, batch, size.rows) for batch in size.batches])
+        size.passes_s.append([self._run(size, batch) for batch in size.batches])
 
-    def _run(self, size: _Size, batch: Tensors, rows: int) -> float:
+    def _run(self, size: _Size, batch: _Batch) -> float:
         """A size has failed only if it does so twice in a row."""
-        error = size.error
+        error, rows = size.error, len(batch[0])
         for _ in range(0 if error else 2):
             started_s = time.perf_counter()
             try:
-                if (answers := len(self._runtime.run(batch))) != rows:
+                if (answers := len(self._answers(*batch))) != rows:
                     raise ValueError(f"the model gave {answers} rows for {rows}")
                 return time.perf_counter() - started_s
             except Exception as failure:

@@ -279,7 +279,9 @@ class CandidateTrial:
         is_wanted = changes is not None or executor.has_only_the_core
         if not is_wanted or self.context.rejection_of(self.candidate):
             return None
-        return target_recipe(executor.ask(find_stack, self._question()), changes)
+        return target_recipe(
+            executor.ask(find_stack, self._question()), changes, self.context.workload.work
+        )
 
     def _elsewhere(self, missing: str) -> str:
         command = (

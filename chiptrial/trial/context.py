@@ -23,6 +23,7 @@ from chiptrial.spec.profiles import Profile
 from chiptrial.spec.workload.pipeline import PipelineJob
 from chiptrial.spec.workload.reading import TrialSpec
 from chiptrial.spec.workload.schema import SettingsSearch, Workload
+from chiptrial.spec.workload.task import RequestSize
 from chiptrial.targets.base import BaseTarget
 from chiptrial.targets.registry import find_target
 from chiptrial.targets.screening.candidate import TENSOR_PARALLEL, screen_candidate
@@ -70,6 +71,10 @@ class TrialContext:
     def requests(self) -> list[str]:
         """The rows that load runs send."""
         return self.task.requests(self.spec, self.data, self.source)
+
+    @functools.cached_property
+    def request_size(self) -> RequestSize | None:
+        return self.task.request_size(self.data.evaluation)
 
     @functools.cached_property
     def requests_sha256(self) -> str:

@@ -62,6 +62,7 @@ def _about(trial: CandidateTrial) -> CandidateEvidence:
         startup_s=statistics.median(startups_s) if startups_s else None,
         memory_bytes=max(filter(None, (each.memory_bytes for each in measured)), default=None),
         generation=_generation(measured),
+        request_size=trial.context.request_size,
         stated=[name for name in TUNABLE if name not in trial.candidate.left_out],
         choice=trial.tuned.choice,
         tuning=trial.tuned.trials,

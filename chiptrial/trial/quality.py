@@ -114,9 +114,10 @@ class KServeModel:
         texts, size = eval_set.texts, self._job.replica.job.deployment.max_batch_size
         size = min(size, _MOST_REQUEST_BYTES // max(len(text.encode()) + 1 for text in texts) or 1)
         batches = [texts[first : first + size] for first in range(0, len(texts), size)]
-        output = self._job.replica.job.signature.output if eval_set.output == "vector" else None
+        output = self._job.replica.job.signature.output if eval_set.output != "class" else None
         with ThreadPoolExecutor(len(self._replicas)) as pool:
-            return np.concatenate(list(pool.map(lambda each: self._ask(each, output), batches)))
+            answers = np.concatenate(list(pool.map(lambda each: self._ask(each, output), batches)))
+        return answers.ravel().tolist() if eval_set.output == "json" else answers
 
     def measured(self) -> Measured:
         return Measured.of(self._replicas[0], self._job, [])

@@ -14,13 +14,14 @@ from chiptrial.load.conversations import WorkloadRequests
 from chiptrial.load.generator import run_load, run_plan
 from chiptrial.load.openai_api import WorkloadPrompts
 from chiptrial.load.plan import ClosedLoop, LoadPlan
-from chiptrial.load.protocols import Protocol, kserve_bodies
+from chiptrial.load.protocols import Protocol, kserve_bodies, transcription_forms
 from chiptrial.load.search import Budget, Search, http_runner, settling_s
 from chiptrial.load.shared import ROUNDING_S
 from chiptrial.ml_tasks.text_generation.logged import LoggedPrompts
 from chiptrial.serve.kserve_replicas import EndpointReplica
 from chiptrial.serve.openai_replica import OpenAiReplica
 from chiptrial.serve.replicas import Replica, running
+from chiptrial.serve.transcription import TranscriptionReplica
 from chiptrial.spec.evidence.schema import Run
 from chiptrial.spec.evidence.tables import Requests
 from chiptrial.spec.profiles import Profile
@@ -110,6 +111,9 @@ def _requests_for(job: LoadJob, replica: Replica) -> Protocol:
             is_rewritten=job.replica.pipeline is not None,
         )
     bodies = [replica.request_for(text, job.timeouts.request_s) for text in job.requests]
+    if isinstance(replica, TranscriptionReplica):
+        client = replica.client
+        return transcription_forms(replica.infer_path, bodies, client.headers, client.content_type)
     sizes = replica.output_sizes() if isinstance(replica, EndpointReplica) else ()
     return kserve_bodies(replica.infer_path, bodies, replica.client.headers, sizes)
 

@@ -111,7 +111,11 @@ def _probe(spec: TrialSpec, candidate: Candidate) -> dict[str, str] | None:
         return {}
     try:
         target = find_target(deployment.target, work)
-        recipe = changes and not python and target_recipe(worker.ask(find_stack, question), changes)
+        recipe = (
+            changes
+            and not python
+            and target_recipe(worker.ask(find_stack, question), changes, work)
+        )
     except CandidateError:  # it is not installed, which is the answer
         return {}
     if recipe and not (python := made_before(recipe)):

@@ -9,6 +9,7 @@ from chiptrial.decision.cost.usage import JobUsage, pue_of
 from chiptrial.spec.evidence.tables import Floats
 from chiptrial.spec.record.schema import Burst, CaseCost, Signed
 from chiptrial.spec.workload.schema import Workload
+from chiptrial.spec.workload.task import RequestSize
 
 
 class CaseCosts:
@@ -53,6 +54,7 @@ class CaseCosts:
         # A server that counted its output alone gave no total.
         given, output = entry.tokens("input_tokens"), entry.tokens("output_tokens")
         tokens = 0 if entry.result.generation and not given else given + output
+        size = entry.result.request_size or RequestSize()
         items = {name: cost[option] for name, cost in self._items.items()}
         # What is left by rounding alone must not appear on one machine and not on another.
         least_shown = max(items.values()) * 1e-12
@@ -70,6 +72,8 @@ class CaseCosts:
             node_hours=None if entry.offer.api else self._node_hours[option],
             per_million_output_tokens=per_million / output if output else None,
             per_million_total_tokens=per_million / tokens if tokens else None,
+            per_million_pairs=size.pairs and per_million / size.pairs,
+            per_audio_hour=size.audio_s and per_million / 1e6 / size.audio_s * 3600,
             energy_kwh=energy_kwh,
             carbon_kg=energy_kwh * kg_per_kwh if energy_kwh and kg_per_kwh is not None else None,
             upfront=self._upfront[option],

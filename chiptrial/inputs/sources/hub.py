@@ -38,9 +38,10 @@ _NAMES_SHOWN = 8
 class HubSource(Source):
     key = "hub"
 
-    def __init__(self, stated: DatasetRef, takes_images: bool) -> None:
+    def __init__(self, stated: DatasetRef, takes_images: bool, takes_lists: bool = False) -> None:
         super().__init__(f"hf://datasets/{stated.hub}", stated.revision or "main")
         self._id, self._stated, self._takes_images = str(stated.hub), stated, takes_images
+        self._takes_lists = takes_lists
 
     def ask_commit(self) -> str:
         return str(self._info.sha)
@@ -94,16 +95,27 @@ class HubSource(Source):
                         (out.parent / "images").mkdir(exist_ok=True)
                         (out.parent / first).write_bytes(content)
                     cells = zip(columns, [first, *others], strict=True)
-                    texts = {column: as_text(value, part, column) for column, value in cells}
+                    texts = {column: self._text(value, part, column) for column, value in cells}
                     size += file.write(json.dumps(texts, ensure_ascii=False) + "\n")
                     check_amount(part.name, rows, size)
         out.with_name(_NOTES_FILE).write_text(json.dumps(notes))
+
+    def _text(self, value: Any, part: Path, column: str) -> str:
+        is_nested = self._takes_lists and isinstance(value, list | dict)
+        return json.dumps(value, default=str) if is_nested else as_text(value, part, column)
 
     def _rows(self, part: Path, columns: list[str], notes: list[str]) -> Iterator[Sequence[Any]]:
         if is_parquet(part):
             return _parquet_rows(part, columns)
         stated = self._stated
-        dataset = read_dataset(part, columns, None, header=stated.header, encoding=stated.encoding)
+        dataset = read_dataset(
+            part,
+            columns,
+            None,
+            header=stated.header,
+            encoding=stated.encoding,
+            may_nest=self._takes_lists,
+        )
         notes += [note.replace(str(part), part.name) for note in dataset.notes]
         return zip(*dataset.inputs, strict=True)
 

@@ -36,6 +36,7 @@ from chiptrial.spec.workload.faults import KILL, BalancerPolicy, DeclaredFault
 from chiptrial.spec.workload.gates import Slo
 from chiptrial.spec.workload.generation import Generation, GenerationEvidence
 from chiptrial.spec.workload.schema import SettingsSearch, Workload
+from chiptrial.spec.workload.task import RequestSize
 
 # Raise this when a change to the measuring code makes old and new evidence unlike.
 METHOD_VERSION = 2
@@ -93,7 +94,7 @@ def conditions_of(
         model_commit=model_commit,
         max_length=workload.model.max_length,
         model_settings=workload.model.model_dump(
-            include={"classes", "pooling", "trust_remote_code"}, exclude_none=True
+            include={"classes", "pooling", "trust_remote_code", "language"}, exclude_none=True
         ),
         dataset_sha256=dataset_sha256,
         dataset_columns=workload.dataset.columns,
@@ -165,6 +166,7 @@ class CandidateEvidence(Spec):
     startup_s: float | None = None
     memory_bytes: int | None = None
     generation: GenerationEvidence | None = None
+    request_size: RequestSize | None = None
     stated: list[str] = []  # the tunable settings that its workload stated; unknown in method 1
     choice: SettingsChoice | None = None
     tuning: list[TuningTrial] = []

@@ -63,6 +63,8 @@ class Scores:
     A metric of the whole corpus comes from `parts`, and `value` is that of the row alone.
 
     wer, cer                [edits, the label's length]
+    rmse, mae               [the error squared, or its size; 1]
+    roc_auc                 [the second class's probability; 1 if that is the label, else 0]
     f1                      [right entities, those found, those labelled]
     chrf                    for each order of n-grams: the answer's, the label's, those in both
     map                     by class: [objects, [[a box's score, its outcome], ...]]. An outcome

@@ -14,6 +14,7 @@ from chiptrial.spec.kinds.training import TrainingResult
 from chiptrial.spec.workload.faults import FaultKind
 from chiptrial.spec.workload.gates import GateResult, Verdict
 from chiptrial.spec.workload.generation import GenerationResult
+from chiptrial.spec.workload.task import RequestSize
 
 Meter = Literal["wall", "nvml", "amd-smi", "rapl"]
 Scope = Literal["wall", "device", "processor"]
@@ -295,6 +296,8 @@ class CandidateResult(Spec):
     edge: EdgeResult | None = None
     training: TrainingResult | None = None
     generation: GenerationResult | None = None
+    request_size: RequestSize | None = None
+    real_time_factor: float | None = None  # a replica's seconds for each one of audio, at capacity
     resources: Resources | None = None
     imported: list[ImportedResult] = []  # other tools' results, which pass no gate
     choice: SettingsChoice | None = None

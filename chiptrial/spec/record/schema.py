@@ -163,6 +163,8 @@ class CaseCost(Spec):
     utilization: float | None  # busy node-hours over those paid for; null for a hosted API
     per_million_output_tokens: float | None = None
     per_million_total_tokens: float | None = None
+    per_million_pairs: float | None = None  # of a query and a passage
+    per_audio_hour: float | None = None
     energy_kwh: float | None = None
     carbon_kg: float | None = None
     node_hours: float | None = None  # that the nodes run for

@@ -51,7 +51,7 @@ JUDGE_LABEL = "judge (model-labelled)"  # its metric, wherever that is shown
 _SHARES = (
     *("accuracy", "error_rate", "agreement", "exact_match", "recall"),
     *("tool_calls", "tool_names", "json_schema", "judge"),
-    *("ndcg", "mrr", "f1", "map", "rouge"),
+    *("ndcg", "mrr", "f1", "map", "rouge", "roc_auc"),
 )
 _OF_FIRST_K = ("recall", "ndcg", "mrr")
 _METRIC_OF_KEY = {
@@ -60,7 +60,7 @@ _METRIC_OF_KEY = {
     "judge": "judge",
     "lm_eval": "lm_eval",
 }
-LOWER_IS_BETTER = ("error_rate", "perplexity", "wer", "cer")
+LOWER_IS_BETTER = ("error_rate", "perplexity", "wer", "cer", "rmse", "mae")
 
 
 class JudgeModel(Spec):

@@ -39,7 +39,12 @@ class ModelRef(Spec):
     max_length: Count | None = None  # tokens; the model's own limit by default
     classes: Annotated[list[Text], Field(min_length=2)] | None = None  # in order of output
     pooling: Literal["mean", "cls", "max", "lasttoken"] | None = None  # its own config's by default
-    trust_remote_code: bool | None = None  # a model that comes with code is refused until it is set
+    trust_remote_code: bool | None = (
+        None  # a pickle, or a model with code, is refused until it is set
+    )
+    language: Text | None = (
+        None  # that Whisper transcribes, such as en; found in each clip by default
+    )
 
 
 class SettingsSearch(Spec):

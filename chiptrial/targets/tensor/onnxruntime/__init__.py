@@ -183,6 +183,8 @@ def _buckets(job: ModelJob, model: Path) -> Buckets | None:
     settings = OnnxRuntimeSettings.model_validate(job.deployment.settings)
     is_cuda = _provider(job).short_name == "CUDA"
     compiles = _has_convolution(model) if is_cuda else job.deployment.device != "cpu"
+    if is_cuda and job.signature.has_varying_sizes:  # padding to the largest would cost more
+        compiles = False
     if compiles or settings.batch_buckets or settings.length_buckets:
         # Where the batch alone varies and nothing is compiled, padding costs more than a session.
         return Buckets.of(job, settings, few=not (is_cuda and job.signature.fixed))

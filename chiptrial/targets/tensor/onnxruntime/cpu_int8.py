@@ -53,7 +53,8 @@ def sums_saturate() -> bool:
 def _save_dynamic(job: ModelJob, model: Any, path: Path, options: dict[str, bool]) -> Settings:
     from onnxruntime.quantization import quantize_dynamic
 
-    quantize_dynamic(model, path, op_types_to_quantize=["MatMul"], **options)
+    inside_loops = {"EnableSubgraph": True}
+    quantize_dynamic(model, path, ["MatMul"], extra_options=inside_loops, **options)
     return {"quantization": "dynamic, MatMul only"}
 
 

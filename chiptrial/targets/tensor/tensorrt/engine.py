@@ -103,12 +103,17 @@ def _configure(
     if job.deployment.precision != "tf32":
         config.clear_flag(trt.BuilderFlag.TF32)  # on by default, with a 10-bit mantissa
     config.builder_optimization_level = settings.optimization_level
-    signature, batch = job.signature, job.deployment.max_batch_size
-    typical = min(settings.typical_length, signature.max_length)
-    shapes = (Shape(1, min(1, typical)), Shape(batch, typical), Shape(batch, signature.max_length))
+    signature, batch = job.signature, job.most_rows
+    typical = min(settings.typical_length * signature.length_unit, signature.max_length)
+    shapes = (
+        Shape(1, signature.least_length),
+        Shape(batch, typical),
+        Shape(batch, signature.max_length),
+    )
     profile = builder.create_optimization_profile()
     for name in signature.inputs:
-        profile.set_shape(name, *(signature.shape_of(name, *shape) for shape in shapes))
+        larger = (signature.shape_of(name, *shape) for shape in shapes[1:])
+        profile.set_shape(name, signature.least_shape_of(name), *larger)
     config.add_optimization_profile(profile)
     return {
         **settings.model_dump(exclude={"typical_length", *GraphSettings.model_fields}),
@@ -154,7 +159,7 @@ class TensorRtEngine(Runtime):
         self._engine = self._runtime.deserialize_cuda_engine((built / ENGINE_FILE).read_bytes())
         self._require(self._engine is not None, f"load the engine on the {self._gpu}")
         self._stream = cuda.Stream()
-        signature, rows = job.signature, job.deployment.max_batch_size
+        signature, rows = job.signature, job.most_rows
         shapes = {n: signature.shape_of(n, rows, signature.max_length) for n in signature.inputs}
         self._output, type_of = signature.output, self._engine.get_tensor_dtype
         self._buffers = {

@@ -58,7 +58,8 @@ class TorchRuntime(Runtime):
             self._module = _module(job, self._device)
             quantised = torch.ao.nn.quantized.dynamic.Linear
             self._is_quantised = any(isinstance(part, quantised) for part in self._module.modules())
-        self._sample = self._logits(example_inputs(job.signature, Shape(1, 2)))
+        smallest = Shape(1, 2 * job.signature.length_unit)
+        self._sample = self._logits(example_inputs(job.signature, smallest))
         self._run: Run = self._plain
         if buckets:
             recorder = Recorder(self._module, self._names, self._device)
@@ -202,7 +203,8 @@ def _compile_ahead(job: ModelJob, settings: TorchSettings, path: Path) -> None:
 
     device = torch_devices.select(job.deployment)
     # A size of 1 would be frozen into the graph.
-    shape = Shape(max(2, job.deployment.max_batch_size), min(64, job.signature.max_length))
+    length = min(64 * job.signature.length_unit, job.signature.max_length)
+    shape = Shape(max(2, job.most_rows), length)
     arrays = example_inputs(job.signature, shape)
     example = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
     program = exported_program(_module(job, device), job.signature, example)
