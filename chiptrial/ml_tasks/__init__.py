@@ -6,8 +6,8 @@ Another package adds one with an entry point.
 import functools
 import importlib
 import importlib.metadata
-import logging
 import pkgutil
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from chiptrial.spec.workload.reading import TrialSpec
 
 ENTRY_POINT_GROUP = "chiptrial.ml_tasks"
-
-log = logging.getLogger(__name__)
 
 
 @functools.cache
@@ -39,12 +37,12 @@ def _plug_ins() -> Iterator[MlTask]:
         try:
             loaded = entry.load()
         except Exception as error:
-            log.warning("The plug-in for the task %s failed to load: %r", entry.name, error)
+            warnings.warn(f"The plug-in for {entry.name} failed to load: {error!r}", stacklevel=1)
             continue
         if isinstance(loaded, MlTask) and loaded.name == entry.name:
             yield loaded
         else:
-            log.warning("The plug-in for %s must name an MlTask of that name.", entry.name)
+            warnings.warn(f"The plug-in for {entry.name} is no MlTask of that name.", stacklevel=1)
 
 
 def find_task(name: str) -> MlTask:

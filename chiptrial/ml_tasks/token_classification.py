@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from chiptrial.errors import InputError
+from chiptrial.errors import InputError, first_of
 from chiptrial.ml_tasks.base import EvalSet, StarterLines
 from chiptrial.ml_tasks.classification import Classification, stated_classes
 from chiptrial.ml_tasks.decoded import DecodedTask, list_in
@@ -178,7 +178,8 @@ def _tags_problem(tags: list[str], words: int, known: set[str]) -> str:
     if odd and odd.isdecimal():
         return "the tags are numbers, whose order may not be the model's. Write their names."
     if odd:
-        return f"the tag {odd[:40]!r} is of none of the model's types: {', '.join(sorted(known)[:20])}."
+        types = first_of(sorted(known), 20)
+        return f"the tag {odd[:40]!r} is of none of the model's types: {types}. Use those, or O."
     return ""
 
 

@@ -1,1 +1,1 @@
-"""For the authors of targets: the contract that every adapter must keep."""
+"""For the authors of targets and tasks: the contracts that they must keep."""

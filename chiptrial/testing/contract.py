@@ -66,9 +66,7 @@ def check_target(deployment: Deployment, specimen: Specimen, *, isolate: bool = 
             return Outcome(reached="probed", probe=probe)
         before = _contents(specimen.folder)
         build = call(building.compile_model, job, "compile")
-        _require(
-            _contents(specimen.folder) == before, "compile changed the export, which is shared"
-        )
+        require(_contents(specimen.folder) == before, "compile changed the export, which is shared")
         if not probe.can_run:
             return Outcome(reached="compiled", probe=probe, build=build)
         # The cache moves a finished build, so nothing in it may name its own folder.
@@ -87,24 +85,22 @@ def check_target(deployment: Deployment, specimen: Specimen, *, isolate: bool = 
 
 
 def check_declaration(target: BaseTarget) -> None:
-    _require(target.model_format in get_args(ModelFormat), "model_format is not one of ours")
-    _require(target.precisions and all(target.precisions.values()), "a device has no precision")
+    require(target.model_format in get_args(ModelFormat), "model_format is not one of ours")
+    require(target.precisions and all(target.precisions.values()), "a device has no precision")
     unknown = {each for names in target.precisions.values() for each in names}
     unknown -= set(get_args(Precision))
-    _require(not unknown, f"{sorted(unknown)} are not precisions")
-    _require(issubclass(target.Settings, Spec), "Settings must extend Spec, to refuse unknown keys")
-    _require(
-        set(target.file_settings) <= set(target.Settings.model_fields), "unknown file_settings"
-    )
+    require(not unknown, f"{sorted(unknown)} are not precisions")
+    require(issubclass(target.Settings, Spec), "Settings must extend Spec, to refuse unknown keys")
+    require(set(target.file_settings) <= set(target.Settings.model_fields), "unknown file_settings")
 
 
 def check_probe(probe: Probe, deployment: Deployment) -> None:
-    _require(probe.can_compile or not probe.can_run, "it claims to run what it cannot compile")
-    _require(probe.can_run or probe.missing, "a probe that cannot run must say what is missing")
+    require(probe.can_compile or not probe.can_run, "it claims to run what it cannot compile")
+    require(probe.can_run or probe.missing, "a probe that cannot run must say what is missing")
     if find_target(deployment.target).serving(deployment) == "replica" and probe.can_compile:
-        _require(probe.versions, "without versions, an upgrade would reuse old measurements")
+        require(probe.versions, "without versions, an upgrade would reuse old measurements")
         is_named = probe.devices or deployment.device == "cpu" or not probe.can_run
-        _require(is_named, "a probe must name each accelerator that it can run on")
+        require(is_named, "a probe must name each accelerator that it can run on")
 
 
 def tolerance(precision: str) -> float:
@@ -125,7 +121,7 @@ def _run(job: _RunJob, out: Path) -> _RunResult:
         runtime = find_tensor_runtime(job.job.deployment.target).load(job.job, job.built)
         # All are kept before any is read: a later batch must not overwrite an earlier answer.
         results = list(other_thread.map(runtime.run, map(encode, job.batches)))
-        _require(all(np.isfinite(each).all() for each in results), "a logit is NaN or infinite")
+        require(all(np.isfinite(each).all() for each in results), "a logit is NaN or infinite")
         return _RunResult(
             logits=[each.tolist() for each in results],
             readback=runtime.readback(),
@@ -135,19 +131,17 @@ def _run(job: _RunJob, out: Path) -> _RunResult:
 
 def _check_result(result: _RunResult, run: _RunJob) -> None:
     asked, found = run.job.deployment, result.readback
-    _require(found.device == asked.device, f"it ran on {found.device}, not on {asked.device}")
+    require(found.device == asked.device, f"it ran on {found.device}, not on {asked.device}")
     if found.precision != asked.precision:  # the device's limit, and the adapter was truthful
         raise RejectedError(f"The runtime computes in {found.precision}, not {asked.precision}.")
     references = list(map(reference_model(run.job.prepared), run.batches))
     largest = max(np.abs(each).max() for each in references)
     for logits, reference in zip(result.logits, references, strict=True):
         shape = np.shape(logits)
-        _require(shape == reference.shape, f"logits have the shape {shape}, not {reference.shape}")
+        require(shape == reference.shape, f"logits have the shape {shape}, not {reference.shape}")
         error = np.abs(logits - reference).max() / largest
         allowed = tolerance(asked.precision)
-        _require(
-            error <= allowed, f"logits are {error:.2%} off PyTorch's; {allowed:.2%} is allowed"
-        )
+        require(error <= allowed, f"logits are {error:.2%} off PyTorch's; {allowed:.2%} is allowed")
 
 
 def _caller(folder: Path, deployment: Deployment, isolate: bool) -> Callable[..., Any]:
@@ -171,6 +165,6 @@ def _contents(folder: Path) -> dict[Path, str]:
     return {path: file_sha256(path) for path in folder.rglob("*") if path.is_file()}
 
 
-def _require(holds: object, breach: str) -> None:
+def require(holds: object, breach: str) -> None:
     if not holds:
         raise ContractError(breach)

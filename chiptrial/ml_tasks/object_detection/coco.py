@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from chiptrial.inputs.datasets import Dataset
 
 _SLACK_PIXELS = 1  # labelling tools round
+_BOX = "Give its left, top, width and height, in pixels."
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 
 
@@ -138,9 +139,9 @@ def _boxes_problem(
         gaps = (left, top, size[0] - left - width, size[1] - top - height)
         shown = f"the box [{', '.join(f'{value:g}' for value in box)}]"
         if not math.isfinite(sum(box)) or min(width, height) <= 0 or max(box) <= 1:
-            return f"{shown} covers no pixel. Give its left, top, width and height, in pixels."
+            return f"{shown} covers no pixel. {_BOX}"
         if min(gaps) < -_SLACK_PIXELS:
-            return f"{shown} reaches outside its image of {image}. Give its left, top, width and height."
+            return f"{shown} reaches outside its image of {image}. {_BOX}"
     return ""
 
 
