@@ -65,7 +65,8 @@ def test_words_beyond_the_models_length_are_tagged_in_further_windows(tmp_path):
         ("a.csv", "tokens,tags\n\"['Osaka', 'wins']\",\"['B-LOC', 'O']\"\n# Oxfam,O B-ORG\n"),
         (
             "a.jsonl",
-            '{"tokens": ["Osaka", "wins"], "tags": ["B-LOC", "O"]}\n{"tokens": "# Oxfam", "tags": "O B-ORG"}',
+            '{"tokens": ["Osaka", "wins"], "tags": ["B-LOC", "O"]}\n'
+            '{"tokens": "# Oxfam", "tags": "O B-ORG"}',
         ),
     ],
 )

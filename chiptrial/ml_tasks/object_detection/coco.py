@@ -133,7 +133,8 @@ def _boxes_problem(
 ) -> str:
     image = f"{size[0]} by {size[1]} pixels"
     if all(stated) and stated != size:
-        return f"the image is {image} when upright, and its boxes are for {stated[0]} by {stated[1]}. Label it again."
+        drawn_on = f"{stated[0]} by {stated[1]}"
+        return f"the image is {image} when upright, and its boxes are for {drawn_on}. Redo them."
     for each in objects:
         left, top, width, height = box = each["bbox"]
         gaps = (left, top, size[0] - left - width, size[1] - top - height)
