@@ -79,8 +79,9 @@ def _check_apart(other: Dataset, scored: list[Dataset], kind: str) -> None:
     if both := [at for at, row in enumerate(_comparable(other)) if any(row) and row in seen]:
         lines = ", ".join(str(other.lines[at]) for at in both[1:5])
         also = f" ({len(both):,} rows in all; next: {lines})" if lines else ""
+        what = "clip" if other.is_audio else "image" if other.images else "text"
         raise InputError(
-            f"{other.place(both[0])}: this {'file' if other.images else 'text'} is an evaluation "
+            f"{other.place(both[0])}: this {what} is an evaluation "
             f"row too{also}, which would flatter a {kind} model's score. Keep it in one of the two."
         )
 

@@ -147,7 +147,7 @@ def _check_takes_rows(listed: list[TensorInfo], named: list[str]) -> None:
     if len(named) > 1 or [each.datatype for each in chosen] not in ([], ["BYTES"]):
         raise CandidateError(
             "The server takes tensors, and this workload's pre-processing is part of what is "
-            "measured. Give it one BYTES input: the text, its JSON, or a file in base64."
+            "measured. Give it one BYTES input: the row, or an image file in base64."
         )
 
 

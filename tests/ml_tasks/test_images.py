@@ -8,7 +8,7 @@ import yaml
 from PIL import Image
 
 from chiptrial.errors import InputError
-from chiptrial.inputs.image_sets import unreadable_images
+from chiptrial.inputs.image_sets import unreadable_files
 from chiptrial.ml_tasks.classification import class_indices
 from chiptrial.ml_tasks.image_classification import STEPS_FILE, stock_processor
 from chiptrial.ml_tasks.tensor import processor_for
@@ -86,7 +86,7 @@ def test_a_photo_is_turned_upright():
 )
 def test_an_unreadable_image_is_named(content, complaint, project):
     (project / "pets/dog/bad.jpg").write_bytes(content)
-    (problem,) = unreadable_images(dataset_of(project))
+    (problem,) = unreadable_files(dataset_of(project))
     assert "pets/dog/bad.jpg: the image" in problem
     assert complaint in problem
     with pytest.raises(InputError, match=complaint):
