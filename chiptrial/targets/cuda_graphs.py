@@ -47,7 +47,9 @@ class GraphSettings(BucketSettings):
             )
 
     def graph_buckets(self, job: ModelJob, *, few: bool = False) -> Buckets | None:
-        is_fixed = job.signature.fixed or self.batch_buckets or self.length_buckets
+        # A graph holds no loop of tokens, and would pad every image to the largest size.
+        is_plain = job.signature.fixed and not job.signature.is_decoded
+        is_fixed = is_plain or self.batch_buckets or self.length_buckets
         is_wanted = is_fixed if self.cuda_graphs is None else self.cuda_graphs
         is_cuda = job.deployment.device == "cuda"
         return Buckets.of(job, self, few=few) if is_wanted and is_cuda else None

@@ -1,9 +1,11 @@
 """Speech to text, by a CTC model such as wav2vec 2.0, or by Whisper."""
 
 import dataclasses
+import itertools
 import math
 import statistics
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,7 @@ from chiptrial.models.exported import MODEL_FILES, ModelRecipe, Processor, Signa
 from chiptrial.models.onnx_file import OnnxGraph
 from chiptrial.models.source import ModelSource, config_folder, read_json
 from chiptrial.spec.evidence.scores import Scores
+from chiptrial.spec.files.problems import MAX_ROW_PROBLEMS
 from chiptrial.spec.workload.gates import QualityGate
 from chiptrial.spec.workload.schema import ModelRef, Workload
 from chiptrial.spec.workload.task import RequestSize
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 
 _WHISPER = "WhisperForConditionalGeneration"
 _MOST_PARTS = 8  # windows of one clip in one run of the model
+_SECONDS = "seconds"
 _APOSTROPHES = "'’"
 
 
@@ -62,6 +66,20 @@ class SpeechRecognition(DecodedTask):
                 "takes the waveform, as wav2vec 2.0, HuBERT and WavLM do. Choose one that is."
             )
         return recipe.model_copy(update={"settings": {"language": model.language}})
+
+    def arranged(self, dataset: "Dataset", columns: Sequence[str]) -> "Dataset":
+        """With each clip's length. Any that cannot be decoded is named."""
+        from chiptrial.inputs.image_sets import unreadable_files
+
+        if not dataset.texts:
+            raise InputError(f"{dataset.path}: the file has no rows. Add some under its header.")
+        try:
+            seconds = [repr(seconds_of(clip)) for clip in dataset.texts]
+        except InputError:
+            raise InputError(
+                *itertools.islice(unreadable_files(dataset), MAX_ROW_PROBLEMS)
+            ) from None
+        return dataclasses.replace(dataset, beside={_SECONDS: seconds})
 
     def request_size(self, dataset: "Dataset") -> RequestSize:
         return RequestSize(audio_s=statistics.fmean(_seconds(dataset)))
@@ -133,15 +151,7 @@ def _clips(recipe: ModelRecipe) -> type[CtcClips] | type[WhisperClips]:
 
 
 def _seconds(dataset: "Dataset") -> list[float]:
-    seconds = []
-    if not dataset.texts:
-        raise InputError(f"{dataset.path}: the file has no rows. Add some under its header.")
-    for row, clip in enumerate(dataset.texts):
-        try:
-            seconds.append(seconds_of(clip))
-        except InputError as error:
-            raise InputError(f"{dataset.place(row)}: {error}") from None
-    return seconds
+    return [float(each) for each in dataset.beside[_SECONDS]]
 
 
 def _language(model: ModelRef, source: ModelSource) -> str | None:
