@@ -107,11 +107,12 @@ def with_checked_boxes(dataset: "Dataset") -> "Dataset":
     return dataclasses.replace(dataset, labels=labels)
 
 
-def _objects(label: Any) -> tuple[list[dict[str, Any]], tuple[Any, Any]]:
-    """With the image's size, if that is stated."""
-    size = None, None
+def _objects(label: Any) -> tuple[list[dict[str, Any]], tuple[float, float]]:
+    """With the image's size, or zeros where that is not stated."""
+    size = 0.0, 0.0
     if isinstance(label, dict) and "objects" in label:
-        label, size = label["objects"], (label.get("width"), label.get("height"))
+        size = float(label.get("width") or 0), float(label.get("height") or 0)
+        label = label["objects"]
     if isinstance(label, dict):  # the Hub's datasets have a list for each key
         label = [dict(zip(label, each, strict=True)) for each in zip(*label.values(), strict=True)]
     objects = []
@@ -129,11 +130,11 @@ def _objects(label: Any) -> tuple[list[dict[str, Any]], tuple[Any, Any]]:
 
 
 def _boxes_problem(
-    objects: list[dict[str, Any]], size: tuple[int, int], stated: tuple[Any, Any]
+    objects: list[dict[str, Any]], size: tuple[int, int], stated: tuple[float, float]
 ) -> str:
     image = f"{size[0]} by {size[1]} pixels"
     if all(stated) and stated != size:
-        drawn_on = f"{stated[0]} by {stated[1]}"
+        drawn_on = f"{stated[0]:g} by {stated[1]:g}"
         return f"the image is {image} when upright, and its boxes are for {drawn_on}. Redo them."
     for each in objects:
         left, top, width, height = box = each["bbox"]
