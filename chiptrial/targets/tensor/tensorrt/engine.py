@@ -20,6 +20,8 @@ from chiptrial.targets.cuda_graphs import Graphs, GraphSettings, Run
 from chiptrial.targets.onnx_quantize import save_at_precision
 from chiptrial.targets.tensor.tensorrt import cuda
 
+Ranges = dict[str, list[tuple[int, ...]]]  # by input: its least, usual and largest shape
+
 ENGINE_FILE = "model.engine"
 _PRECISIONS = {"FLOAT": "fp32", "HALF": "fp16", "BF16": "bf16", "INT8": "int8", "FP8": "fp8"}
 # Errors that tell of this host, and not of whether the model can be built.
@@ -58,8 +60,12 @@ def build_engine(
     chosen: TensorRtSettings,
     out: Path,
     choose_gpu: Callable[[Any], dict[str, Setting]],
+    ranges: Ranges | None = None,
 ) -> Build:
-    """`choose_gpu` sets the builder's config for one kind of GPU, and returns what it chose."""
+    """`choose_gpu` sets the builder's config for one kind of GPU, and returns what it chose.
+
+    `ranges` is for a graph that the job's signature does not describe.
+    """
     logger = make_logger(trt)
     builder = trt.Builder(logger)
     # The only mode of version 11. In 10, it keeps the builder from choosing other precisions.
@@ -72,7 +78,7 @@ def build_engine(
         settings = save_at_precision(job, model, rest_in_fp16=True)
         if not parser.parse_from_file(str(model)):
             raise _parse_failure(parser, product, logger)
-        settings |= _configure(trt, builder, config, job, chosen)
+        settings |= _configure(trt, builder, config, job, chosen, ranges)
         # An engine keeps its network's name, and has no other portable account of its types.
         network.name = facts["compiled_precision"] = _precision(trt, network, config)
         plan = builder.build_serialized_network(network, config)
@@ -98,11 +104,35 @@ def _parse_failure(parser: Any, product: str, logger: Any) -> CandidateError:
 
 
 def _configure(
-    trt: Any, builder: Any, config: Any, job: ModelJob, settings: TensorRtSettings
+    trt: Any,
+    builder: Any,
+    config: Any,
+    job: ModelJob,
+    settings: TensorRtSettings,
+    ranges: Ranges | None,
 ) -> dict[str, Setting | list[Setting]]:
     if job.deployment.precision != "tf32":
         config.clear_flag(trt.BuilderFlag.TF32)  # on by default, with a 10-bit mantissa
     config.builder_optimization_level = settings.optimization_level
+    shown: dict[str, Setting | list[Setting]] = {}
+    if ranges is None:
+        ranges, shown = _ranges(job, settings)
+    profile = builder.create_optimization_profile()
+    for name, shapes in ranges.items():
+        profile.set_shape(name, *shapes)
+    config.add_optimization_profile(profile)
+    return {
+        **settings.model_dump(exclude={"typical_length", *GraphSettings.model_fields}),
+        "optimization_level": config.builder_optimization_level,
+        **shown,
+        "strongly_typed": True,
+        "tf32": config.get_flag(trt.BuilderFlag.TF32),
+    }
+
+
+def _ranges(
+    job: ModelJob, settings: TensorRtSettings
+) -> tuple[Ranges, dict[str, Setting | list[Setting]]]:
     signature, batch = job.signature, job.most_rows
     typical = min(settings.typical_length * signature.length_unit, signature.max_length)
     shapes = (
@@ -110,18 +140,13 @@ def _configure(
         Shape(batch, typical),
         Shape(batch, signature.max_length),
     )
-    profile = builder.create_optimization_profile()
-    for name in signature.inputs:
-        larger = (signature.shape_of(name, *shape) for shape in shapes[1:])
-        profile.set_shape(name, signature.least_shape_of(name), *larger)
-    config.add_optimization_profile(profile)
-    return {
-        **settings.model_dump(exclude={"typical_length", *GraphSettings.model_fields}),
-        "optimization_level": config.builder_optimization_level,
+    ranges = {
+        name: [signature.least_shape_of(name), *(signature.shape_of(name, *s) for s in shapes[1:])]
+        for name in signature.inputs
+    }
+    return ranges, {
         **({"typical_length": typical} if typical else {}),
         "shapes_min_opt_max": [str(shape) for shape in shapes],
-        "strongly_typed": True,
-        "tf32": config.get_flag(trt.BuilderFlag.TF32),
     }
 
 
