@@ -15,6 +15,7 @@ from chiptrial.inputs.sources.repository import RepositorySource
 from chiptrial.spec.files.problems import Problems
 from chiptrial.spec.files.yaml_file import Location
 from chiptrial.spec.kinds.training import any_on_our_loop
+from chiptrial.spec.workload.conversations import request_of
 from chiptrial.spec.workload.dataset import DatasetOrigin, DatasetRef
 from chiptrial.spec.workload.generation import Generation
 from chiptrial.spec.workload.reading import TrialSpec
@@ -136,7 +137,8 @@ class _Section:
             )
             dataset = with_requests(dataset, stated.inputs) if self._takes_messages else dataset
             dataset.notes.extend(self.source.notes.get(path, []) if self.source else [])
-            dataset = with_files(dataset, self._medium) if self._task.takes_files else dataset
+            is_of_paths = self._task.takes_files and not any(map(request_of, dataset.texts[:1]))
+            dataset = with_files(dataset, self._medium) if is_of_paths else dataset
             return self._task.arranged(dataset, stated.inputs)
         except SourceError as error:
             raise self._error(error.key or key, str(error)) from None
