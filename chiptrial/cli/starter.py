@@ -15,7 +15,7 @@ from chiptrial.ml_tasks.base import MlTask
 from chiptrial.models.source import REGISTRY_PREFIX, ModelSource, check_class_is_apart, resolve
 from chiptrial.spec.accelerator_names import same_accelerator
 from chiptrial.spec.prices.book import bundled_offers
-from chiptrial.targets.registry import find_target, target_names
+from chiptrial.targets.registry import find_target, model_problem, target_names
 from chiptrial.tracking.registered_models import fetch_registered
 from chiptrial.trial.building import Ability, survey
 
@@ -124,6 +124,8 @@ class Proposed:
 
 def candidates_here(task: MlTask, source: ModelSource) -> list[Proposed]:
     rows = survey([name for name in target_names() if _takes(name, task, source)])
+    # The survey is of each name's first target, which may have more devices than this task's.
+    rows = [row for row in rows if row.device in find_target(row.target, task.name).precisions]
     found = [each for row in rows if row.can_run for each in _proposed(row)]
     if all(each.left_out for each in found):
         raise InputError("No target runs this model here. `chiptrial doctor` says what is missing.")
@@ -134,6 +136,8 @@ def _takes(name: str, task: MlTask, source: ModelSource) -> bool:
     try:
         target = find_target(name, task.name)
     except CandidateError:
+        return False
+    if model_problem(name, task.name, source.config):
         return False
     is_readable = target.model_format == "onnx" or not (source.onnx_file or source.table_file)
     return is_readable and not target.compiles_only and name != "endpoint"

@@ -101,10 +101,10 @@ def _fields(task: str, row: Ability, variant: Variant) -> dict[str, Any]:
 
 def _serves(target: str, task: str) -> bool:
     try:
-        (find_tensor_runtime if task == EMBEDDING else find_generation_target)(target)
+        found = (find_tensor_runtime if task == EMBEDDING else find_generation_target)(target)
     except CandidateError:
         return False
-    return True
+    return task == EMBEDDING or found.model_format != "onnx"  # those generate on the CPU alone
 
 
 class ModelsJob(Spec):

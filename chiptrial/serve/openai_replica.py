@@ -173,6 +173,11 @@ class OpenAiReplica(ForeignReplica):
         if not self.is_endpoint:
             return []
         notes = ["Its model, device and precision are as the workload states: none was read back."]
+        if self.prompting.architecture == "vision":
+            notes.append(
+                "The load sends each image many times. A server that caches what it has seen, as "
+                "vLLM does by default, is slower on new images unless that cache was off here."
+            )
         if self._child is None:
             notes.append(
                 "All that is behind its URL counts as one replica, with the network's time. Only "

@@ -1,16 +1,19 @@
 """Finds a target by its name and, since several may share one, by what it is wanted for."""
 
+import contextlib
 import importlib
 import importlib.metadata
 import pkgutil
 from collections.abc import Iterator
 from types import ModuleType
+from typing import Any
 
 from chiptrial.errors import CandidateError, did_you_mean
 from chiptrial.ml_tasks import all_tasks
+from chiptrial.ml_tasks.text_generation import TextGeneration
 from chiptrial.targets import servers, tensor
 from chiptrial.targets.base import BaseTarget, Target
-from chiptrial.targets.servers.base import GenerationTarget
+from chiptrial.targets.servers.base import Generating, GenerationTarget
 
 ENTRY_POINT_GROUP = "chiptrial.targets"
 TRAINING = "training"
@@ -32,17 +35,35 @@ def find_target(name: str, work: str | None = None) -> BaseTarget:
 
         return find_trainer(name)
     if work and work in generating_tasks():
-        return find_generation_target(name)
+        return _generating(name)
     for target in _named(name):
-        if work is None or not isinstance(target, GenerationTarget):
+        if work is None or not isinstance(target, Generating):
             return target
-    tasks = " and ".join(generating_tasks())
-    raise CandidateError(f"{name} serves only {tasks}. Choose another target.")
+    tasks = ", ".join(generating_tasks())
+    raise CandidateError(
+        f"{name} serves only tasks that generate text: {tasks}. Choose another target."
+    )
 
 
 def find_generation_target(name: str) -> GenerationTarget:
+    if not isinstance(target := _generating(name), GenerationTarget):
+        raise CandidateError(
+            f"{name} only compiles a model that generates text. Choose another target."
+        )
+    return target
+
+
+def model_problem(name: str, work: str, config: dict[str, Any]) -> str:
+    """Why the target cannot take a generating model, as far as this host can tell."""
+    if isinstance(task := all_tasks().get(work), TextGeneration):
+        with contextlib.suppress(CandidateError):  # a plug-in may be on the nodes alone
+            return _generating(name).model_problem(task.architecture(config), config)
+    return ""
+
+
+def _generating(name: str) -> Generating:
     for target in _named(name):
-        if isinstance(target, GenerationTarget):
+        if isinstance(target, Generating):
             return target
     raise CandidateError(f"{name} does not generate text. Use {', '.join(_adapters(servers))}.")
 

@@ -86,6 +86,8 @@ class CandidateTrial:
 
     def screen(self, may_install: bool = True) -> None:
         with self._working_on("screen"):
+            if problem := self.context.model_problem(self.candidate):
+                raise RejectedError(problem)
             probe, sizes = self._probe(may_install), self.context.parallel_sizes(self.candidate)
             if sizes:  # the widest has the most memory, so the other settings are chosen there
                 widest = max((n for n in sizes if n <= len(probe.devices)), default=sizes[0])

@@ -25,7 +25,7 @@ from chiptrial.spec.workload.reading import TrialSpec
 from chiptrial.spec.workload.schema import SettingsSearch, Workload
 from chiptrial.spec.workload.task import RequestSize
 from chiptrial.targets.base import BaseTarget
-from chiptrial.targets.registry import find_target
+from chiptrial.targets.registry import find_target, model_problem
 from chiptrial.targets.screening.candidate import TENSOR_PARALLEL, screen_candidate
 
 
@@ -110,7 +110,14 @@ class TrialContext:
 
     def rejection_of(self, candidate: Candidate) -> str | None:
         """Why the model's config alone rules it out, before any host is asked."""
+        if problem := self.model_problem(candidate):
+            return problem
         return None if self.parallel_sizes(candidate) else self._screened(candidate)
+
+    def model_problem(self, candidate: Candidate) -> str:
+        """Why its target takes no such model, on any device."""
+        config = self.of(candidate.name).source.config
+        return model_problem(candidate.target, self.workload.work, config)
 
     def parallel_sizes(self, candidate: Candidate) -> list[int]:
         """Those of the search that can hold its model, and that each of its nodes can hold."""

@@ -196,7 +196,7 @@ def test_the_reference_replies_as_to_each_prompt_alone(
 ):
     import torch
 
-    from chiptrial.ml_tasks.text_generation.decoding import GreedySearch
+    from chiptrial.ml_tasks.text_generation.reference import GreedySearch
 
     folder, notes = tmp_path / "model", []
     model = save_model(folder, family, "AutoModelForCausalLM", **config)

@@ -65,12 +65,8 @@ def test_one_name_stands_for_a_kind_of_target_in_each_work(name, work, kinds):
 @pytest.mark.parametrize(
     ("name", "work", "said"),
     [
-        (
-            "onnxruntime",
-            "text-generation",
-            "generate text. Use endpoint, llama.cpp, sglang, torch, vllm.",
-        ),
-        ("vllm", "embedding", "serves only text-generation"),
+        ("xla", "text-generation", "generate text. Use endpoint, llama.cpp, onnxruntime, openvino"),
+        ("vllm", "embedding", "serves only tasks that generate text"),
         ("openvino", "training", "cannot train"),
     ],
 )

@@ -1,10 +1,10 @@
-"""Text generation, by a decoder that a server runs."""
+"""Text generation, by a decoder that a server runs. Other tasks that generate text extend it."""
 
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from chiptrial.errors import InputError
 from chiptrial.ml_tasks import task_of
@@ -18,8 +18,15 @@ from chiptrial.ml_tasks.base import (
     StarterLines,
     checkpoint_export,
 )
-from chiptrial.ml_tasks.text_generation import gate_rows, harness
-from chiptrial.ml_tasks.text_generation.gate_rows import shown, texts_of
+from chiptrial.ml_tasks.text_generation import gate_rows, harness, overlap
+from chiptrial.ml_tasks.text_generation.architectures import (
+    Architecture,
+    has_encoder,
+    is_text_to_text,
+    sees_images,
+)
+from chiptrial.ml_tasks.text_generation.gate_rows import shown
+from chiptrial.ml_tasks.text_generation.graphs import GraphsJob, export_graphs
 from chiptrial.ml_tasks.text_generation.lengths import read_log, trace_lengths
 from chiptrial.ml_tasks.text_generation.prepare import (
     UNFETCHED,
@@ -29,17 +36,25 @@ from chiptrial.ml_tasks.text_generation.prepare import (
 )
 from chiptrial.ml_tasks.text_generation.prompting import load_tokenizer
 from chiptrial.ml_tasks.text_generation.scoring import score_probabilities, score_replies
+from chiptrial.models.exported import MODEL_FILES
 from chiptrial.models.source import MODULES_FILE, ModelSource, config_folder, read_json
 from chiptrial.spec.evidence.scores import Scores
-from chiptrial.spec.workload.conversations import Conversations
-from chiptrial.spec.workload.generation import DEFAULT_OUTPUT_TOKENS, TEXT_GENERATION, Generation
+from chiptrial.spec.workload.conversations import Conversations, request_of
+from chiptrial.spec.workload.generation import (
+    DEFAULT_OUTPUT_TOKENS,
+    LANGUAGE_KEYS,
+    TEXT_GENERATION,
+    Generation,
+)
 from chiptrial.spec.workload.schema import Workload
 
 if TYPE_CHECKING:
+    from chiptrial.inputs.datasets import Dataset
     from chiptrial.inputs.workload_data import WorkloadData
     from chiptrial.spec.workload.reading import TrialSpec
 
-_OF_AN_ENCODER_DECODER = {"decoder_layers", "num_decoder_layers", "d_kv"}
+OF_REPLIES = ("exact_match", *overlap.METRICS)  # the metrics that compare a reply with a label
+
 _FILE_NAME = re.compile(r"\S+\.(txt|md|prompt|jinja2?|j2|json|ya?ml)", re.IGNORECASE)
 _REFERENCE_S_PER_TOKEN = 2  # at the most: a large model on a small CPU
 
@@ -47,8 +62,8 @@ _REFERENCE_S_PER_TOKEN = 2  # at the most: a large model on a small CPU
 class TextGeneration(MlTask):
     name = TEXT_GENERATION
     api = "openai"
-    heads = ("ForCausalLM", "LMHeadModel")
-    metrics_without_labels = (
+    heads: ClassVar[tuple[str, ...]] = ("ForCausalLM", "LMHeadModel")
+    metrics_without_labels: ClassVar[tuple[str, ...]] = (
         "perplexity",
         "agreement",
         "json_schema",
@@ -56,14 +71,45 @@ class TextGeneration(MlTask):
         "judge",
         "lm_eval",
     )
-    metrics = ("exact_match", "tool_calls", "tool_names", *metrics_without_labels)
+    metrics: ClassVar[tuple[str, ...]] = (
+        *OF_REPLIES,
+        "tool_calls",
+        "tool_names",
+        *metrics_without_labels,
+    )
     takes_several_columns = True
     generates_text = True
     rough_s_per_row = 0.3
+    usual_metric: ClassVar[str] = "exact_match"  # of labelled rows, where no gate names one
+    takes_languages: ClassVar[bool] = False
+    starter_timing: ClassVar = (
+        "ttft_ms: {p90: 3000}  # to the first token",
+        "tpot_ms: {p90: 600}  # for each after it",
+    )
 
     def recognises(self, source: ModelSource) -> bool:
         """A decoder that says how to pool its tokens is an embedder."""
-        return super().recognises(source) and not (config_folder(source) / MODULES_FILE).exists()
+        if not super().recognises(source) or has_encoder(source.config):
+            return False
+        return not (config_folder(source) / MODULES_FILE).exists()
+
+    def architecture(self, config: dict[str, Any]) -> Architecture:
+        """As which the model is run for this task."""
+        return "decoder"
+
+    def generation(self, workload: Workload, source: ModelSource) -> Generation:
+        """The workload's section, with what the model's files add. Raises InputError."""
+        return _stated(workload)
+
+    def rows(self, dataset: "Dataset") -> list[str]:
+        """Several columns, such as a passage and a question, are paragraphs of one prompt."""
+        return ["\n\n".join(row) for row in zip(*dataset.inputs, strict=True)]
+
+    def check_log(self, log: Conversations) -> None:
+        """Raise InputError for a request that does not suit the task."""
+
+    def model_warnings(self, spec: "TrialSpec", source: ModelSource) -> Iterator[str]:
+        yield from ()
 
     def pin(self, spec: "TrialSpec") -> ModelSource:
         try:
@@ -78,13 +124,10 @@ class TextGeneration(MlTask):
     def check_model(self, workload: Workload, source: ModelSource) -> None:
         heads = source.config.get("architectures") or []
         generates = any(re.search("ForCausalLM|LMHeadModel|Generation", head) for head in heads)
-        has_encoder = source.config.get("is_encoder_decoder") or (
-            source.head.endswith("ForConditionalGeneration")
-            and not _OF_AN_ENCODER_DECODER.isdisjoint(source.config)
-        )
-        if has_encoder or (heads and not generates):
+        if has_encoder(source.config) or (heads and not generates):
+            other = ", or use task: summarization or translation" * is_text_to_text(source.config)
             raise InputError(
-                f"{source.id} is not a decoder that generates text. Choose one that is."
+                f"{source.id} is not a decoder that generates text. Choose one that is{other}."
             )
         source.check_length(workload.model.max_length)
         stated = _stated(workload)
@@ -92,19 +135,30 @@ class TextGeneration(MlTask):
         if (
             has_tokenizer
             and stated.chat
-            and not (stated.chat_template or _has_chat_template(source))
+            and not (stated.chat_template or has_chat_template(source))
         ):
             raise no_chat_template(source)
 
     def requests(self, spec: "TrialSpec", data: "WorkloadData", source: ModelSource) -> list[str]:
-        return texts_of(data.evaluation)
+        return self.rows(data.evaluation)
 
     def eval_sets(
         self, spec: "TrialSpec", data: "WorkloadData", source: ModelSource | None
     ) -> list[EvalSet]:
-        if source is None and _stated(spec.workload).requests:
-            _log_of(spec)
-        return gate_rows.eval_sets(spec, data)
+        stated = _stated(spec.workload)
+        is_told = self.takes_languages and not (
+            source and self.architecture(source.config) == "decoder"
+        )
+        if not is_told and (key := next((k for k in LANGUAGE_KEYS if getattr(stated, k)), None)):
+            problem = "is for translation by an encoder and a decoder. Use generation.prefix."
+            raise InputError(spec.file.problem(["generation", key], problem))
+        if source is None and stated.requests:
+            self.check_log(_log_of(spec)[0])
+        found = gate_rows.eval_sets(spec, data, self.rows, self.usual_metric)
+        if source and stated.chat and not self.generation(spec.workload, source).chat:
+            for each in (each for each in found if request_of(each.texts[0])):
+                raise InputError(f"{each.places[0]}: {source.id} reads no messages. Give a text.")
+        return found
 
     def scoring_settings(self, spec: "TrialSpec", index: int) -> dict[str, Any]:
         return gate_rows.scoring_settings(spec, index)
@@ -116,10 +170,12 @@ class TextGeneration(MlTask):
     def exports(self, spec: "TrialSpec", data: "WorkloadData", source: ModelSource) -> Exports:
         from chiptrial.spec.files.text import encoding_warning, read_text
 
-        files, stated = self.other_files(spec), _stated(spec.workload)
+        files, stated = self.other_files(spec), self.generation(spec.workload, source)
         template, trace = files.get("generation.chat_template"), files.get("generation.trace")
         lengths, notes = trace_lengths(trace) if trace else ([], [])
         log, notes = _log_of(spec) if stated.requests else (None, notes)
+        if log:
+            self.check_log(log)
         job = PromptsJob(
             log=log,
             source=source,
@@ -128,32 +184,48 @@ class TextGeneration(MlTask):
             max_length=spec.workload.model.max_length,
             file=shown(trace or data.evaluation.path, spec),
             lines=data.evaluation.lines,
-            texts=texts_of(data.evaluation),
+            texts=self.rows(data.evaluation),
             trace=lengths,
+            architecture=self.architecture(source.config),
         )
         unfetched = (
             f"{source.id} could not be fetched, so it is screened by generation.config. To "
             "measure it, check the network and, if it is gated, set HF_TOKEN."
         )
-        return Exports(
-            prepared=Export(
-                function=prepare_prompts,
-                job=lambda: job,
-                rests_on=[source.commit, job.model_dump(exclude={"source", "file", "lines"})],
-                libraries=["transformers", "tokenizers"],
-                doing="the prompts",
+        # A decoder's key is as it was before there were other architectures.
+        unread = {"source", "file", "lines", *["architecture"] * (job.architecture == "decoder")}
+        prepared = Export(
+            function=prepare_prompts,
+            job=lambda: job,
+            rests_on=[source.commit, job.model_dump(exclude=unread)],
+            libraries=["transformers", "tokenizers"],
+            doing="the prompts",
+        )
+        checkpoint = checkpoint_export(source)
+        graphs = Export(
+            function=export_graphs,
+            job=lambda folder: GraphsJob(
+                checkpoint=folder / MODEL_FILES["transformers"], architecture=job.architecture
             ),
-            models={"transformers": checkpoint_export(source)},
+            needs=[checkpoint],
+            rests_on=[job.architecture],
+            libraries=["torch", "transformers", "onnx", "onnxscript"],
+            doing="to ONNX, with a KV cache",
+        )
+        return Exports(
+            prepared=prepared,
+            models={"transformers": checkpoint, "onnx": graphs},
             warnings=[
                 *([unfetched] if source.config is stated.config else []),
                 *notes,
                 *filter(None, [encoding_warning(template) if template else None]),
                 *_prompt_warnings(spec, lengths),
+                *self.model_warnings(spec, source),
             ],
         )
 
     def reference(self, prepared: Path, checkpoint: Path, note: Note) -> Model:
-        from chiptrial.ml_tasks.text_generation.decoding import GreedySearch
+        from chiptrial.ml_tasks.text_generation.reference import GreedySearch
 
         return GreedySearch(prepared, checkpoint, note)
 
@@ -169,12 +241,19 @@ class TextGeneration(MlTask):
             return score_probabilities(eval_set, outputs)
         return score_replies(eval_set, outputs, load_tokenizer(prepared))
 
-    def starter(self, source: ModelSource) -> tuple[StarterLines, list[str]]:
-        if source.onnx_file or task_of(source) not in (self, None):
+    def check_is_decoder(self, source: ModelSource) -> None:
+        """Of a model for `init`, whose files may name no task."""
+        is_other = task_of(source) not in (task, None) and not sees_images(source.config)
+        if source.onnx_file or is_other:
             raise InputError(f"The model {source.id} is not a checkpoint that generates text.")
+
+    def starter(self, source: ModelSource) -> tuple[StarterLines, list[str]]:
+        if is_text_to_text(source.config):
+            raise InputError(f"{source.id} has an encoder. Use summarization or translation.")
+        self.check_is_decoder(source)
         context = min(source.config.get("max_position_embeddings") or 512, 512)
         chat = "false  # it has no chat template"
-        chat = "true  # through its chat template" if _has_chat_template(source) else chat
+        chat = "true  # through its chat template" if has_chat_template(source) else chat
         lines = StarterLines(
             example="chat",
             model=[
@@ -195,10 +274,7 @@ class TextGeneration(MlTask):
             ],
             quality="{metric: agreement, min_of_reference: 0.8}  # the same answer, so it needs no "
             "labels",
-            timing=[
-                "ttft_ms: {p90: 3000}  # to the first token",
-                "tpot_ms: {p90: 600}  # for each after it",
-            ],
+            timing=self.starter_timing,
         )
         return lines, []
 
@@ -239,10 +315,10 @@ def _prompt_warnings(spec: "TrialSpec", lengths: list[tuple[int, int]]) -> Itera
         )
 
 
-def _has_chat_template(source: ModelSource) -> bool:
+def has_chat_template(source: ModelSource) -> bool:
     folder = config_folder(source)
     is_in_config = "chat_template" in read_json(folder / "tokenizer_config.json", {})
-    return is_in_config or (folder / "chat_template.jinja").exists()
+    return is_in_config or any(folder.glob("chat_template.j*"))  # a processor's may be JSON
 
 
 task = TextGeneration()

@@ -1,6 +1,7 @@
 """What each quality gate of a language model sends, and what it scores the outputs by."""
 
 import json
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from chiptrial.errors import InputError
 from chiptrial.ml_tasks.base import EvalSet
 from chiptrial.ml_tasks.scorer import scorer_settings
-from chiptrial.ml_tasks.text_generation import harness
+from chiptrial.ml_tasks.text_generation import harness, overlap
+from chiptrial.ml_tasks.text_generation.images import media_in
 from chiptrial.ml_tasks.text_generation.replies import calls_stated
 from chiptrial.ml_tasks.text_generation.schemas import check_schemas
 from chiptrial.spec.base import digest
@@ -34,18 +36,27 @@ _CONSTRAINTS = {
 }
 
 
-def eval_sets(spec: "TrialSpec", data: "WorkloadData") -> list[EvalSet]:
+def eval_sets(
+    spec: "TrialSpec",
+    data: "WorkloadData",
+    rows_of: Callable[["Dataset"], list[str]],
+    usual_metric: str,
+) -> list[EvalSet]:
     workload, found = spec.workload, []
     patterns = (workload.generation or Generation()).answer_patterns
-    metric = "exact_match" if data.evaluation.labels else "agreement"
+    metric = usual_metric if data.evaluation.labels else "agreement"
     stated = workload.gates.quality_gates
     for index, gate in enumerate(stated or [QualityGate(metric=metric, min_of_reference=1)]):
+        if overlap.lacks_library(gate.metric):
+            problem = f"is scored by {gate.metric}: pip install 'chiptrial[{overlap.EXTRA}]'"
+            at = workload.gates.quality_at(index) if stated else ("dataset", "label")
+            raise InputError(spec.file.problem(at, problem))
         dataset = data.gates.get(gate.name, data.evaluation)
         settings = scoring_settings(spec, index) if stated else {}
         eval_set = EvalSet(
             name=gate.name,
             metric=gate.label,
-            texts=texts_of(dataset),
+            texts=rows_of(dataset),
             output="log_probabilities" if gate.metric == "perplexity" else "reply",
             labels=dataset.labels or [],
             settings={"pattern": patterns.get(gate.name), **settings},
@@ -53,9 +64,8 @@ def eval_sets(spec: "TrialSpec", data: "WorkloadData") -> list[EvalSet]:
         )
         if gate.lm_eval:
             eval_set = harness.as_eval_set(eval_set, _prompts(spec, index, gate.lm_eval))
-        _check_rows(
-            eval_set, with_reference=workload.gates.needs_reference and not workload.reference
-        )
+        with_reference = workload.gates.needs_reference and not workload.reference
+        _check_rows(eval_set, with_reference, spec.task.takes_images)
         found.append(eval_set)
     return found
 
@@ -79,14 +89,15 @@ def shown(path: Path, spec: "TrialSpec") -> str:
     return str(whole.relative_to(folder)) if whole.is_relative_to(folder) else path.name
 
 
-def texts_of(dataset: "Dataset") -> list[str]:
-    """Several columns, such as a passage and a question, are paragraphs of one prompt."""
-    return ["\n\n".join(row) for row in zip(*dataset.inputs, strict=True)]
-
-
-def _check_rows(eval_set: EvalSet, with_reference: bool) -> None:
+def _check_rows(eval_set: EvalSet, with_reference: bool, takes_images: bool) -> None:
     for place, (text, label) in zip(eval_set.places, eval_set.rows, strict=True):
-        if problem := _row_problem(eval_set.metric, request_of(text), label, with_reference):
+        request = request_of(text)
+        if with_reference and request and not takes_images and media_in(request["messages"]):
+            raise InputError(
+                f"{place}: this row has more than text, which the unoptimised model would not be "
+                "shown. For images, use task: image-text-to-text."
+            )
+        if problem := _row_problem(eval_set.metric, request, label, with_reference):
             raise InputError(f"{place}: {problem}")
     if eval_set.metric == "json_schema":
         check_schemas(eval_set)
@@ -108,7 +119,7 @@ def _row_problem(
             return f"the label is not a call. Write {form}, a list of those, or [] for none."
         if not (request and request.get("tools")):
             return "the label is a call, and the row offers no tools. Give it messages and tools."
-    return ""
+    return overlap.label_problem(metric, label)
 
 
 def _schema(spec: "TrialSpec", index: int) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 from chiptrial.errors import CandidateError
 from chiptrial.http_client import Client, api_key_in
 from chiptrial.ml_tasks.base import EvalSet
+from chiptrial.ml_tasks.text_generation.images import media_in, without_media
 from chiptrial.ml_tasks.text_generation.replies import message_of, reply_in
 from chiptrial.spec.workload.conversations import request_of
 from chiptrial.spec.workload.gates import JudgeModel
@@ -51,11 +52,17 @@ def score_in(verdict: str, out_of: int) -> float | None:
 
 def _verdict(judge: JudgeModel, client: Client, text: str, label: Any, reply: str) -> str:
     shown = {key: message_of(reply)[key] for key in ("content", "tool_calls")}
-    material = {"request": request_of(text) or text, "reply": shown}
+    request = request_of(text)
+    images = media_in(request["messages"]) if request else []
+    if request:
+        request["messages"] = list(map(without_media, request["messages"]))
+    material = {"request": request or text, "reply": shown}
     material |= {} if label is None else {"expected": label}
+    written = json.dumps(material, ensure_ascii=False)
+    content = [*images, {"type": "text", "text": written}] if images else written
     messages = [
         {"role": "system", "content": _INSTRUCTIONS.format(**dict(judge))},
-        {"role": "user", "content": json.dumps(material, ensure_ascii=False)},
+        {"role": "user", "content": content},
     ]
     fields = {"model": judge.model, "temperature": 0, **judge.extra_body, "messages": messages}
     body = json.dumps({key: value for key, value in fields.items() if value is not None}).encode()

@@ -1,6 +1,7 @@
 """The lengths of a workload's requests, as far as its files tell them without a tokenizer."""
 
 import functools
+import re
 import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from chiptrial.spec.workload.generation import DEFAULT_OUTPUT_TOKENS, Generation
 
 _TRACE_ROWS = 2000  # spread evenly over a longer trace
 _CHARACTERS_PER_TOKEN = 4  # of English, with the usual vocabularies
+_IMAGE_TOKENS = 1000  # models take from a tenth of that to several times as many
+_IMAGE = re.compile(r"data:image/[\w.+-]+;base64,[\w+/=]*")
 
 
 class Lengths(Spec):
@@ -54,12 +57,20 @@ def _sent(
         return Lengths(input_tokens=given, output_tokens=mean, shared_tokens=shared, source=name)
     if not texts:
         return None
-    characters = statistics.fmean(map(len, texts)) + len(generation.system or "")
-    given = characters / _CHARACTERS_PER_TOKEN
+    characters = len(generation.system or "") + len(generation.prefix or "")
+    given = statistics.fmean(map(_tokens_in, texts)) + characters / _CHARACTERS_PER_TOKEN
     given += generation.prefix_reuse.tokens if generation.prefix_reuse else 0
-    return Lengths(
-        input_tokens=given, output_tokens=made, shared_tokens=shared, source="the dataset"
-    )
+    source = f"the dataset{_of_images(texts)}"
+    return Lengths(input_tokens=given, output_tokens=made, shared_tokens=shared, source=source)
+
+
+def _tokens_in(text: str) -> float:
+    rest, images = _IMAGE.subn("", text)
+    return len(rest) / _CHARACTERS_PER_TOKEN + images * _IMAGE_TOKENS
+
+
+def _of_images(texts: Sequence[str]) -> str:
+    return f", with {_IMAGE_TOKENS:,} tokens for an image" * any(map(_IMAGE.search, texts))
 
 
 def _shared_tokens(generation: Generation) -> float:
@@ -69,7 +80,7 @@ def _shared_tokens(generation: Generation) -> float:
 
 def _of_log(log: Conversations, usual_tokens: int, name: str) -> Lengths:
     """With a cache that forgets nothing."""
-    sizes, known = [len(part) / _CHARACTERS_PER_TOKEN for part in log.parts], dict[object, int]()
+    sizes, known = list(map(_tokens_in, log.parts)), dict[object, int]()
     given = shared = made = 0.0
     for turn in log.turns:
         parts = [turn.fields, *turn.messages]
@@ -87,7 +98,7 @@ def _of_log(log: Conversations, usual_tokens: int, name: str) -> Lengths:
         input_tokens=given / turns,
         output_tokens=made / turns,
         shared_tokens=shared / turns,
-        source=f"{name}, at {_CHARACTERS_PER_TOKEN} characters a token",
+        source=f"{name}, at {_CHARACTERS_PER_TOKEN} characters a token{_of_images(log.parts)}",
     )
 
 

@@ -8,6 +8,8 @@ from typing import Any, Literal, Self
 import orjson
 
 from chiptrial.errors import InputError
+from chiptrial.ml_tasks.text_generation.architectures import Architecture
+from chiptrial.ml_tasks.text_generation.images import ImageTokenizer, load_processor
 from chiptrial.spec.base import Setting, Spec
 from chiptrial.spec.workload.conversations import LIMIT_KEYS, request_of
 from chiptrial.spec.workload.generation import Generation
@@ -27,6 +29,7 @@ WORDS = (  # noqa: SIM905
 Prompt = dict[str, Any]  # a request's `messages`, or its `prompt`
 Dispensable = Literal["ignore_eos", "temperature", "stream_options"]
 TOKENIZER_FOLDER = "tokenizer"
+PROCESSOR_FOLDER = "processor"  # in its place, for a model that reads images
 _SYSTEM = ("system", "developer")
 STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 
@@ -44,6 +47,8 @@ class Prompting(Spec):
     texts: list[str] = []
     filler_words: list[int] = []
     output_tokens: list[int] = []  # one for all rows, or one for each
+    architecture: Architecture = "decoder"
+    opening: list[int] = []  # the tokens that a decoder after an encoder starts from
 
     @classmethod
     def read(cls, prepared: Path) -> Self:
@@ -60,11 +65,19 @@ class Prompting(Spec):
     def asked_tokens(self, row: int) -> int:
         return self.output_tokens[row % len(self.output_tokens)]
 
+    def context_for(self, prompt_tokens: int, output_tokens: int) -> int:
+        """An encoder and its decoder each count their own positions."""
+        if self.architecture == "encoder_decoder":
+            return max(prompt_tokens, len(self.opening) + output_tokens)
+        return prompt_tokens + output_tokens
+
     def plain(self, text: str) -> Prompt:
         """A row's own system prompt takes the place of the workload's."""
         if not self.generation.chat:
-            return {"prompt": text}
+            return {"prompt": (self.generation.prefix or "") + text}
         request = request_of(text) or {"messages": [{"role": "user", "content": text}]}
+        if self.generation.prefix:
+            open_with(self.generation.prefix, request["messages"][-1])
         if (system := self.generation.system) and request["messages"][0]["role"] not in _SYSTEM:
             request["messages"].insert(0, {"role": "system", "content": system})
         return request
@@ -153,6 +166,10 @@ def _ends_by_grammar(prompt: Prompt) -> bool:
 def load_tokenizer(prepared: Path) -> Any:
     from transformers import AutoTokenizer
 
+    if (folder := prepared / PROCESSOR_FOLDER).exists():
+        processor = load_processor(folder)
+        processor.tokenizer.model_max_length = 2**31
+        return ImageTokenizer(processor, (prepared / TEMPLATE_FILE).read_text())
     tokenizer = AutoTokenizer.from_pretrained(prepared / TOKENIZER_FOLDER, trust_remote_code=False)
     tokenizer.model_max_length = 2**31  # lengths are checked against the context, with a remedy
     if (template := prepared / TEMPLATE_FILE).exists():
@@ -161,12 +178,30 @@ def load_tokenizer(prepared: Path) -> Any:
 
 
 def prompt_ids(tokenizer: Any, prompt: Prompt) -> list[int]:
+    """With the tokens that stand for its images."""
+    return list(model_inputs(tokenizer, prompt)["input_ids"])
+
+
+def ids_at(place: str, tokenizer: Any, prompt: Prompt) -> list[int]:
+    """Of a row, which any error then names."""
+    try:
+        return prompt_ids(tokenizer, prompt)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def model_inputs(tokenizer: Any, prompt: Prompt) -> dict[str, Any]:
+    """`input_ids` as a list, and for a model that reads images, its processor's other tensors."""
     from jinja2 import TemplateError
 
     if "messages" not in prompt:
-        return list(tokenizer.encode(prompt["prompt"]))
-    prompt = _for_template(prompt)
+        return {"input_ids": tokenizer.encode(prompt["prompt"])}
+    sees = isinstance(tokenizer, ImageTokenizer)
+    prompt = _for_template(prompt, keeps_parts=sees)
     try:
+        if sees:
+            found = tokenizer.inputs(prompt["messages"], prompt.get("tools"))
+            return {**found, "input_ids": found["input_ids"][0].tolist()}
         text = tokenizer.apply_chat_template(
             prompt["messages"], prompt.get("tools"), add_generation_prompt=True, tokenize=False
         )
@@ -175,14 +210,14 @@ def prompt_ids(tokenizer: Any, prompt: Prompt) -> list[int]:
             f"The chat template fails on this workload's messages ({error}). If it takes no system "
             "message, remove generation.system; else name another in generation.chat_template."
         ) from None
-    return list(tokenizer.encode(text, add_special_tokens=False))  # the template has written them
+    return {"input_ids": tokenizer.encode(text, add_special_tokens=False)}  # the template has them
 
 
-def _for_template(request: Prompt) -> Prompt:
+def _for_template(request: Prompt, keeps_parts: bool) -> Prompt:
     """As servers hand it to a chat template: texts joined, and the arguments of calls parsed."""
     plain: Prompt = orjson.loads(orjson.dumps(request))
     for message in plain["messages"]:
-        if isinstance(content := message.get("content") or "", list):
+        if isinstance(content := message.get("content") or "", list) and not keeps_parts:
             content = "\n".join(part.get("text", "") for part in content)
         message["content"] = content
         for function in (call.get("function") or {} for call in message.get("tool_calls") or ()):

@@ -9,8 +9,8 @@ from typing import Any
 from chiptrial.errors import InputError
 from chiptrial.ml_tasks import scorer
 from chiptrial.ml_tasks.base import EvalSet
-from chiptrial.ml_tasks.text_generation import judging, schemas
-from chiptrial.ml_tasks.text_generation.prompting import Prompting, prompt_ids, too_long
+from chiptrial.ml_tasks.text_generation import judging, overlap, schemas
+from chiptrial.ml_tasks.text_generation.prompting import Prompting, ids_at, too_long
 from chiptrial.ml_tasks.text_generation.replies import (
     calls_in,
     calls_stated,
@@ -32,8 +32,8 @@ def tokenised(eval_set: EvalSet, prompting: Prompting, tokenizer: Any) -> list[l
     room = answer_tokens(eval_set, prompting) if is_prompt else 1
     rows = []
     for place, text in zip(eval_set.places, eval_set.texts, strict=True):
-        ids = prompt_ids(tokenizer, prompting.plain(text) if is_prompt else {"prompt": text})
-        if len(ids) + room > prompting.context_tokens:
+        ids = ids_at(place, tokenizer, prompting.plain(text) if is_prompt else {"prompt": text})
+        if prompting.context_for(len(ids), room) > prompting.context_tokens:
             raise too_long(place, len(ids), room, prompting.context_tokens)
         if len(ids) < 2 and not is_prompt:
             raise InputError(f"{place}: perplexity needs two tokens. Remove the row.")
@@ -48,6 +48,9 @@ def score_replies(eval_set: EvalSet, replies: list[str], tokenizer: Any) -> Scor
         return Scores.of(
             eval_set.metric, eval_set.rows, score_each(eval_set, replies), tokens=lengths
         )
+    if eval_set.metric in overlap.METRICS:
+        found = [_wording(reply, eval_set.settings["pattern"]) for reply in replies]
+        return overlap.score_overlap(eval_set, found, lengths)
     answers = [_answer(reply, eval_set.settings["pattern"]) for reply in replies]
     if eval_set.metric == "agreement":
         # Two replies in which the pattern finds nothing have not thereby agreed.
@@ -96,6 +99,14 @@ _BY_METRIC: dict[str, _ScoreEach] = {
 def _answer(reply: str, pattern: str | None) -> str | None:
     """A reply that calls tools is those calls, whatever it says beside them."""
     return calls_in(reply) or answer_in(reply, pattern)
+
+
+def _wording(reply: str, pattern: str | None) -> str:
+    """As it is written, since chrF minds case and punctuation."""
+    if pattern is None:
+        return reply.strip()
+    found = re.search(pattern, reply)
+    return (found[1 if found.re.groups else 0] or "") if found else ""
 
 
 def score_probabilities(eval_set: EvalSet, rows: list[list[float]]) -> Scores:

@@ -23,12 +23,14 @@ _OF_GENERATION = ("ttft_ms", "tpot_ms", "preset")
 def gates_for(workload: Workload) -> list[str]:
     """The keys under `gates` that mean something for this kind and task.
 
-    It goes by the task's name, since a decision is recomputed without the task's code.
+    A decision is recomputed without the task's code, so the workload must show that it generates.
     """
     keys = [key for key in Gates.model_fields if workload.kind in _kinds_with(key)]
     if not (workload.generation and workload.generation.requests):
         keys = [key for key in keys if key != "conversation_ms"]
-    return [key for key in keys if workload.task == TEXT_GENERATION or key not in _OF_GENERATION]
+    shows = workload.generation or any(getattr(workload.gates, key) for key in _OF_GENERATION)
+    generates = shows or workload.task == TEXT_GENERATION  # as stored records have it
+    return [key for key in keys if generates or key not in _OF_GENERATION]
 
 
 def kind_problems(file: YamlFile, workload: Workload, prices: Prices) -> Iterator[str]:
@@ -228,7 +230,7 @@ def _stand_in_problems(file: YamlFile, workload: Workload, task: TaskTraits) -> 
 
 def _own_model_problem(workload: Workload, task: TaskTraits, candidate: Candidate) -> str:
     if not task.generates_text:
-        return f"is for {TEXT_GENERATION}. Give the other model a workload of its own."
+        return "is for tasks that generate text. Give the other model a workload of its own."
     if candidate.fetched_model and any(fault.to for fault in workload.faults):
         return "cannot take part in an update to another model. Remove that fault's `to`."
     if not any(gate.suits_other_models for gate in workload.gates.quality_gates):
@@ -261,7 +263,7 @@ def _generation_problems(file: YamlFile, workload: Workload, task: TaskTraits) -
     if (stated := workload.generation) is None:
         return
     if not task.generates_text:
-        yield file.problem(["generation"], f"is for {TEXT_GENERATION}. Remove it.")
+        yield file.problem(["generation"], "is for tasks that generate text. Remove it.")
     if stated.requests and (workload.pipeline or workload.kind == "edge"):
         problem = "cannot go through a pipeline or to an edge device. Use generation.trace."
         yield file.problem(["generation", "requests"], problem)

@@ -3,12 +3,19 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from chiptrial.spec.base import Count, Name, Setting, Spec, Text
 
 TEXT_GENERATION = "text-generation"
 DEFAULT_OUTPUT_TOKENS = 128
+LANGUAGE_KEYS = ("source_language", "target_language")
 
 
 class PrefixReuse(Spec):
@@ -22,6 +29,9 @@ class Generation(Spec):
     chat: bool = True  # False sends the text as it is, for a model without a chat template
     chat_template: Text | None = None  # a Jinja file, in place of the model's own
     system: Text | None = None  # the system prompt of every request
+    prefix: str | None = None  # words before each row's text; by default, those of T5's config
+    source_language: Text | None = None  # for translation: the model's code for it, such as en
+    target_language: Text | None = None  # for translation: the model's code for it, such as de
     # The load runs.
     requests: Text | None = None  # a log of whole requests, which are sent in the dataset's place
     output_tokens: Count | None = None  # of each request under load; 128 without a trace
@@ -45,6 +55,12 @@ class Generation(Spec):
     def shares_prefixes(self) -> bool:
         return bool(self.requests) or self.prefix_reuse is not None
 
+    @model_serializer(mode="wrap")
+    def _as_before(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """Later keys are left out unless stated, so that earlier measurements keep their hashes."""
+        unstated = [key for key in ("prefix", *LANGUAGE_KEYS) if getattr(self, key) is None]
+        return {key: value for key, value in dump(self).items() if key not in unstated}
+
     @field_validator("answer_patterns")
     @classmethod
     def _are_expressions(cls, patterns: dict[str, str]) -> dict[str, str]:
@@ -67,6 +83,8 @@ class Generation(Spec):
             raise ValueError(
                 "has requests, which go out as they are. Remove trace, prefix_reuse and chat."
             )
+        if self.requests and self.prefix:
+            raise ValueError("has requests, which go out as they are. Remove prefix.")
         if not self.chat and (self.system or self.chat_template):
             raise ValueError("has chat: false, which takes no system or chat_template. Remove one.")
         return self

@@ -10,6 +10,8 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, field_validator
 
 from chiptrial.errors import InputError
+from chiptrial.ml_tasks import all_tasks
+from chiptrial.ml_tasks.text_generation import TextGeneration
 from chiptrial.models.source import resolve
 from chiptrial.spec.accelerators import Accelerator, all_accelerators
 from chiptrial.spec.base import Name, Spec, Text
@@ -84,9 +86,16 @@ def read_screened(path: Path) -> Screened:
         prices = read_prices(path.parent / Path(workload.prices).expanduser())
         offers |= {offer.id: offer for offer in prices.offers}
     use: Use = "generation" if workload.task in generating_tasks() else "inference"
+    config = _config(workload.model, path.parent, workload.generation.config)
+    task = all_tasks().get(workload.task)
+    if isinstance(task, TextGeneration) and task.architecture(config) != "decoder":
+        raise InputError(
+            f"The estimates are for a decoder that reads text, and would leave out the encoder of "
+            f"{workload.model.id}. Measure it with `chiptrial run`."
+        )
     return Screened(
         model=workload.model,
-        config=_config(workload.model, path.parent, workload.generation.config),
+        config=config,
         own_configs={
             each.name: _config(ModelRef(id=own.id, revision=own.revision or "main"), path.parent)
             for each in workload.candidates

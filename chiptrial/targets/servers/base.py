@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+from chiptrial.ml_tasks.text_generation.architectures import Architecture
 from chiptrial.ml_tasks.text_generation.prompting import Bodies
+from chiptrial.models.exported import ModelFormat
 from chiptrial.spec.base import Setting
 from chiptrial.spec.builds import Readback
 from chiptrial.spec.candidate import Deployment
@@ -14,6 +16,13 @@ from chiptrial.targets.base import BaseTarget, ModelJob
 
 Flags = dict[str, Setting]  # by name, without the dashes; a truth value is --name or --no-name
 Post = Callable[[str, bytes], Any]  # from a path and a body to the JSON of the answer
+
+_NOT_TAKEN: dict[Architecture, str] = {
+    "encoder_decoder": "This target runs no model with an encoder and a decoder. Use torch, "
+    "onnxruntime or openvino, or measure your own server with target: endpoint.",
+    "vision": "chiptrial does not set this target up for images. Start its server with your own "
+    "command, as target: endpoint, or use torch, onnxruntime or openvino.",
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class ServerAddress:
 class ServerTarget(BaseTarget):
     """It loads the model in a process of its own, and chiptrial only sends it requests."""
 
-    model_format = "transformers"
+    model_format: ClassVar[ModelFormat] = "transformers"
     starts_alone: ClassVar[bool] = False  # on its device, where other replicas must wait for it
 
     @abstractmethod
@@ -45,7 +54,15 @@ class ServerTarget(BaseTarget):
         return ServerAddress(f"http://127.0.0.1:{port}")
 
 
-class GenerationTarget(ServerTarget):
+class Generating(BaseTarget):
+    """A target for models that generate text. One that only compiles them needs no more."""
+
+    def model_problem(self, architecture: Architecture, config: Mapping[str, Any]) -> str:
+        """Why it cannot take a model with this config.json. By default it takes decoders alone."""
+        return _NOT_TAKEN.get(architecture, "")
+
+
+class GenerationTarget(ServerTarget, Generating):
     """A server with the OpenAI API."""
 
     memory_remedy: ClassVar[str] = "Lower max_batch_size or model.max_length"

@@ -5,9 +5,9 @@ import os
 import re
 import shlex
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 import orjson
@@ -15,6 +15,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from chiptrial.http_client import url_at
 from chiptrial.inputs.code_files import code_behind
+from chiptrial.ml_tasks.text_generation.architectures import Architecture
 from chiptrial.ml_tasks.text_generation.prompting import TEMPLATE_FILE, Bodies, Dispensable
 from chiptrial.processes import free_port
 from chiptrial.spec.base import Count, Spec, Text, digest
@@ -181,6 +182,9 @@ class KServeEndpoint(_Endpoint):
 class OpenAiEndpoint(_Endpoint, GenerationTarget):
     Settings = OpenAiSettings
     memory_remedy = "Lower the server's own limits or model.max_length"
+
+    def model_problem(self, architecture: Architecture, config: Mapping[str, Any]) -> str:
+        return ""
 
     def needs_weights(self, deployment: Deployment) -> bool:
         return "{checkpoint}" in str(deployment.settings.get("command"))

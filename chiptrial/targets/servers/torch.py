@@ -1,54 +1,53 @@
 """Transformers in eager PyTorch, behind our own server: the baseline that runs anywhere."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from chiptrial.processes import module_command
-from chiptrial.spec.builds import Build, Readback
+from chiptrial.ml_tasks.text_generation.prompting import Prompting
+from chiptrial.spec.builds import Readback
 from chiptrial.spec.candidate import Deployment
-from chiptrial.targets.base import ModelJob, Probe
-from chiptrial.targets.servers.base import GenerationTarget, ServerCommand
+from chiptrial.targets.base import ModelJob
+from chiptrial.targets.servers._own import KEPT_IN_FP32, OwnServer
+from chiptrial.targets.tensor.torch import devices as torch_devices
 from chiptrial.targets.tensor.torch import target as plain_torch
 
-READBACK_LINE = "readback: "
-MEMORY_LINE = "device memory: "
-_CPU_SEQUENCES, _ACCELERATOR_SEQUENCES = 8, 64  # run at once, unless max_batch_size is stated
+if TYPE_CHECKING:
+    from chiptrial.ml_tasks.text_generation.networks import Network
 
 
-class TorchGeneration(GenerationTarget):
+class TorchGeneration(OwnServer):
+    plain = plain_torch
     precisions: ClassVar = plain_torch.precisions
-
-    def probe(self, deployment: Deployment) -> Probe:
-        return plain_torch.probe(deployment)
 
     def device_env(self, deployment: Deployment, devices: Sequence[int]) -> dict[str, str]:
         return plain_torch.device_env(deployment, devices)
 
-    def compile(self, job: ModelJob, out: Path) -> Build:
-        size = _CPU_SEQUENCES if job.deployment.device == "cpu" else _ACCELERATOR_SEQUENCES
-        return Build(serves_any_batch=True, default_batch_size=size)
+    def load(self, job: ModelJob, built: Path) -> tuple["Network", Readback]:
+        import torch
 
-    def command(self, job: ModelJob, built: Path, port: int) -> ServerCommand:
-        command = module_command(
-            "chiptrial.serve.torch_server",
-            job.model_dump_json(),
-            port,
-            python=job.deployment.python,
-        )
-        server = ServerCommand(command, {"batching": "continuous", "prefix caching": False})
-        if job.deployment.precision == "int8":
-            server.settings["quantization"] = "dynamic, per channel; down projections stay fp32"
-        return server
+        from chiptrial.ml_tasks.text_generation.networks import DTYPES, TorchNetwork, load_model
 
-    def readback(self, job: ModelJob, built: Path, log: str) -> Readback:
-        return Readback.model_validate_json(re.findall(f"(?m)^{READBACK_LINE}(.*)", log)[-1])
+        deployment, architecture = job.deployment, Prompting.read(job.prepared).architecture
+        torch.set_num_threads(deployment.threads)
+        model = load_model(job.model, architecture, deployment.precision)
+        model.to(torch_devices.select(deployment))
+        if deployment.precision == "int8":
+            _quantise(model)
+        precision = next(name for name, dtype in DTYPES.items() if dtype == model.dtype)
+        quantised = torch.ao.nn.quantized.dynamic.Linear
+        if any(isinstance(part, quantised) for part in model.get_decoder().modules()):
+            precision = "int8"
+        return TorchNetwork(model, architecture), torch_devices.readback(model.device, precision)
 
-    def device_memory_bytes(
-        self, job: ModelJob, built: Path, log: str, kv_cache_tokens: int | None
-    ) -> int | None:
-        return max(map(int, re.findall(rf"(?m)^{MEMORY_LINE}(\d+)", log)), default=None)
+
+def _quantise(model: Any) -> None:
+    import torch
+
+    how = torch.ao.quantization.per_channel_dynamic_qconfig
+    linear = (name for name, part in model.named_modules() if isinstance(part, torch.nn.Linear))
+    chosen = {name: how for name in linear if not name.endswith(KEPT_IN_FP32)}
+    torch.ao.quantization.quantize_dynamic(model, chosen, inplace=True)
 
 
 target = TorchGeneration()

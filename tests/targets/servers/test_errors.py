@@ -9,9 +9,9 @@ import pytest
 
 from chiptrial.decision.gates.generation import generation_result
 from chiptrial.errors import InputError
-from chiptrial.ml_tasks.text_generation.decoding import check_room
 from chiptrial.ml_tasks.text_generation.prepare import PromptsJob, prepare_prompts
 from chiptrial.ml_tasks.text_generation.prompting import Prompting, load_tokenizer, prompt_ids
+from chiptrial.ml_tasks.text_generation.reference import check_room
 from chiptrial.models.source import ModelSource
 from chiptrial.spec.evidence.schema import read_evidence
 from chiptrial.testing.specimen import CHAT_TEMPLATE

@@ -39,13 +39,13 @@ def assert_scores_as_the_reference(evidence):
 def test_rows_that_join_and_leave_a_batch_get_the_tokens_that_they_would_alone(llama):
     import torch
 
-    from chiptrial.ml_tasks.text_generation.decoding import load_model
-    from chiptrial.serve.torch_server import DecodingLoop, Job
+    from chiptrial.ml_tasks.text_generation.networks import TorchNetwork, load_model
+    from chiptrial.serve.generation_server import DecodingLoop, Job
 
     model, chance = load_model(llama), np.random.default_rng(0)
     sizes = zip(chance.integers(1, 30, 12), chance.integers(1, 9, 12), strict=True)
     jobs = [Job(chance.integers(2, 600, n).tolist(), int(most), set()) for n, most in sizes]
-    engine, most_running = DecodingLoop(model, max_batch_size=3, max_queue=20), 0
+    engine, most_running = DecodingLoop(TorchNetwork(model), max_batch_size=3, max_queue=20), 0
     for job in jobs:
         engine.waiting.put(job)
     while not all(job.is_over for job in jobs):

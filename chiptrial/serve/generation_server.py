@@ -1,40 +1,35 @@
-"""Our server for the torch target: as much of the OpenAI API as a trial uses, decoded greedily."""
+"""Our server for generated text, on any engine: as much of the OpenAI API as a trial uses."""
 
+import functools
 import gc
 import queue
 import select
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import orjson
-import torch
 from pydantic import ValidationError
 
 from chiptrial.errors import InputError
-from chiptrial.ml_tasks.text_generation.decoding import (
-    DTYPES,
-    DecodingBatch,
-    end_tokens,
-    load_model,
-    log_probabilities,
-)
-from chiptrial.ml_tasks.text_generation.prompting import Prompting, load_tokenizer, prompt_ids
+from chiptrial.ml_tasks.text_generation.batching import DecodingBatch
+from chiptrial.ml_tasks.text_generation.images import media_in
+from chiptrial.ml_tasks.text_generation.networks import Network, Tensor
+from chiptrial.ml_tasks.text_generation.prompting import Prompting, load_tokenizer, model_inputs
 from chiptrial.serve.config import STATUS_PATH, ReplicaStatus
 from chiptrial.serve.openai_http import OpenAiHandler, OpenAiServer
 from chiptrial.spec.base import Count, Spec
-from chiptrial.spec.builds import Readback
 from chiptrial.targets.base import ModelJob
-from chiptrial.targets.servers.torch import MEMORY_LINE, READBACK_LINE
+from chiptrial.targets.registry import find_generation_target
+from chiptrial.targets.servers._own import MEMORY_LINE, READBACK_LINE, OwnServer
 from chiptrial.targets.tensor.torch import devices as torch_devices
 
 _PATHS = ("/v1/chat/completions", "/v1/completions")
 _CLIENT_CHECK_S = 0.5  # between checks of whether a waiting client has left
-# Their inputs hold a few huge values, which would leave int8 no steps for the rest.
-_KEPT_IN_FP32 = ("down_proj", "fc2", "dense_4h_to_h")
 
 
 @dataclass
@@ -43,6 +38,7 @@ class Job:
     max_tokens: int
     end_tokens: set[int]
     is_scored: bool = False
+    tiles: Tensor | None = None  # of its images
     # Each token, with the reason if it is the last.
     events: queue.SimpleQueue[tuple[int, str | None]] = field(default_factory=queue.SimpleQueue)
     tokens: list[int] = field(default_factory=list)
@@ -60,10 +56,13 @@ class Job:
 class DecodingLoop:
     """Each iteration admits those who wait, then gives everyone one more token."""
 
-    def __init__(self, model: Any, max_batch_size: int, max_queue: int) -> None:
+    def __init__(
+        self, network: Network, max_batch_size: int, max_queue: int, opening: Sequence[int] = ()
+    ) -> None:
         self.waiting: queue.Queue[Job] = queue.Queue(max_queue)
         self.running: list[Job] = []
-        self._model, self._batch, self._max_batch_size = model, DecodingBatch(model), max_batch_size
+        self._network, self._max_batch_size = network, max_batch_size
+        self._batch = DecodingBatch(network, opening)
 
     def run(self, before_answers: Callable[[], None]) -> None:
         """An error ends the process: its log then says why, which no failed request would."""
@@ -74,11 +73,11 @@ class DecodingLoop:
         if admitted := self._admit():
             for job in admitted:
                 if job.is_scored:
-                    job.prompt_scores = log_probabilities(self._model, job.prompt)
-            tokens = self._batch.add([job.prompt for job in admitted])
+                    job.prompt_scores = self._network.log_probabilities(job.prompt)
+            logits = self._batch.add([j.prompt for j in admitted], [j.tiles for j in admitted])
             before_answers()
             self.running += admitted
-            self._give(admitted, tokens)
+            self._give(admitted, logits)
         if self.running:
             self._give(self.running, self._batch.step([job.tokens[-1] for job in self.running]))
 
@@ -93,17 +92,23 @@ class DecodingLoop:
                 admitted.append(job)
         return admitted
 
-    def _give(self, jobs: list[Job], tokens: list[int]) -> None:
-        for job, token in zip(jobs, tokens, strict=True):
+    def _give(self, jobs: list[Job], logits: Tensor) -> None:
+        for job, token in zip(jobs, logits.argmax(dim=-1).tolist(), strict=True):
             job.add(token)
         rows = [row for row, job in enumerate(self.running) if not job.is_over]
         self._batch.keep(rows)
         self.running = [self.running[row] for row in rows]
 
 
+class _Message(Spec):
+    role: str
+    content: str | list[dict[str, Any]]
+    name: str | None = None
+
+
 class _Request(Spec):
     model: str = ""
-    messages: list[dict[str, str]] | None = None
+    messages: list[_Message] | None = None
     prompt: str | list[int] = ""
     max_tokens: Count | None = None  # as many as the context has room for
     temperature: Literal[0] = 0
@@ -119,23 +124,43 @@ class CompletionService:
     engine: DecodingLoop
     tokenizer: Any
     end_tokens: set[int]
-    context_tokens: int
+    prompting: Prompting
 
     def job_for(self, request: _Request) -> Job:
-        ids = request.prompt
-        if isinstance(ids, str):
-            given = {"messages": request.messages} if request.messages else {"prompt": ids}
-            ids = prompt_ids(self.tokenizer, given)
-        elif not all(0 <= token < len(self.tokenizer) for token in ids):
-            raise InputError("the prompt has a token that the vocabulary lacks")
-        most = request.max_tokens or max(self.context_tokens - len(ids), 1)
-        if not 0 < len(ids) <= self.context_tokens - most:
+        inputs, context = self._inputs(request), self.prompting.context_tokens
+        ids, is_scored = inputs["input_ids"], request.echo and request.logprobs is not None
+        most = request.max_tokens or max(context - self.prompting.context_for(len(ids), 0), 1)
+        if not ids or self.prompting.context_for(len(ids), most) > context:
             raise InputError(
-                f"the prompt takes {len(ids)} tokens, and the context length is "
-                f"{self.context_tokens}, with {most} for the answer"
+                f"the prompt takes {len(ids)} tokens, and the context length is {context}, with "
+                f"{most} for the answer"
             )
+        if is_scored and self.prompting.architecture != "decoder":
+            raise InputError("this model gives no logprobs of a prompt")
         ends = set() if request.ignore_eos else self.end_tokens
-        return Job(ids, most, ends, request.echo and request.logprobs is not None)
+        return Job(ids, most, ends, is_scored, _tiles_in(inputs))
+
+    def _inputs(self, request: _Request) -> dict[str, Any]:
+        if isinstance(request.prompt, list):
+            if not all(0 <= token < len(self.tokenizer) for token in request.prompt):
+                raise InputError("the prompt has a token that the vocabulary lacks")
+            return {"input_ids": request.prompt}
+        if not request.messages:
+            return model_inputs(self.tokenizer, {"prompt": request.prompt})
+        messages = [each.model_dump(exclude_none=True) for each in request.messages]
+        if self.prompting.architecture == "encoder_decoder":
+            raise InputError("this model takes a prompt, at /v1/completions")
+        if self.prompting.architecture != "vision" and media_in(messages):
+            raise InputError("this model reads text alone")
+        return model_inputs(self.tokenizer, {"messages": messages})
+
+
+def _tiles_in(inputs: dict[str, Any]) -> Tensor | None:
+    if (pixels := inputs.get("pixel_values")) is None:
+        return None
+    if "pixel_attention_mask" in inputs and not inputs["pixel_attention_mask"].all():
+        raise InputError("the processor pads these images, and this server takes whole tiles only")
+    return pixels.reshape(-1, *pixels.shape[-3:])
 
 
 class CompletionHandler(OpenAiHandler):
@@ -176,13 +201,17 @@ class CompletionHandler(OpenAiHandler):
 
     def _stream(self, job: Job) -> None:
         self.begin_stream()
+        decode = functools.partial(
+            self.service.tokenizer.decode, skip_special_tokens=bool(job.end_tokens)
+        )
+        sent: list[int] = []  # the last piece: SentencePiece drops the space that opens a text
         held: list[int] = []
         for token, reason in self._tokens(job):
             held.append(token)
-            text = self.service.tokenizer.decode(held, skip_special_tokens=bool(job.end_tokens))
+            text = decode(sent + held).removeprefix(decode(sent))
             if reason or not text.endswith("\ufffd"):  # else a character is not whole yet
                 self.send_event(orjson.dumps({"choices": [self._choice("delta", text, reason)]}))
-                held = []
+                sent, held = held, []
         self.send_event(orjson.dumps({"choices": [], "usage": _usage(job)}))
         self.send_event(b"[DONE]")
         self.send_chunk(b"")
@@ -211,24 +240,23 @@ def _usage(job: Job) -> dict[str, int]:
     return {"prompt_tokens": len(job.prompt), "completion_tokens": len(job.tokens)}
 
 
-def serve(job: ModelJob, port: int) -> None:
-    deployment = job.deployment
-    torch.set_num_threads(deployment.threads)
-    model = load_model(job.model, deployment.precision).to(torch_devices.select(deployment))
-    if deployment.precision == "int8":
-        _quantise(model)
+def serve(job: ModelJob, built: Path, port: int) -> None:
+    deployment, prompting = job.deployment, Prompting.read(job.prepared)
+    target = find_generation_target(deployment.target)
+    assert isinstance(target, OwnServer)
+    network, readback = target.load(job, built)
     tokenizer = load_tokenizer(job.prepared)
-    engine = DecodingLoop(model, deployment.max_batch_size, deployment.max_queue)
+    engine = DecodingLoop(
+        network, deployment.max_batch_size, deployment.max_queue, prompting.opening
+    )
     engine.waiting.put(Job([0, 1], max_tokens=2, end_tokens=set()))
     engine.iterate()  # before the port opens, so that "ready" includes lazy set-up
     gc.freeze()
-    print(f"\n{READBACK_LINE}{_readback(model).model_dump_json()}", flush=True)
-    context_tokens = Prompting.read(job.prepared).context_tokens
-    status = ReplicaStatus.of_this_process(job, _readback(model), memory_bytes=None)
+    print(f"\n{READBACK_LINE}{readback.model_dump_json()}", flush=True)
+    status = ReplicaStatus.of_this_process(job, readback, memory_bytes=None)
     CompletionHandler.status = status.model_dump_json()
-    CompletionHandler.service = CompletionService(
-        engine, tokenizer, end_tokens(model, tokenizer), context_tokens
-    )
+    ends = {*network.end_tokens, tokenizer.eos_token_id} - {None}
+    CompletionHandler.service = CompletionService(engine, tokenizer, ends, prompting)
     threading.Thread(
         target=OpenAiServer(port, CompletionHandler, job.listens_on).serve_forever, daemon=True
     ).start()
@@ -236,27 +264,12 @@ def serve(job: ModelJob, port: int) -> None:
 
     def log_memory() -> None:
         nonlocal most_bytes
-        if (now_bytes := torch_devices.memory_bytes(model.device) or 0) > most_bytes:
+        if (now_bytes := torch_devices.memory_bytes(network.device) or 0) > most_bytes:
             most_bytes = now_bytes
             print(f"{MEMORY_LINE}{most_bytes}", flush=True)
 
     engine.run(log_memory)
 
 
-def _quantise(model: Any) -> None:
-    how = torch.ao.quantization.per_channel_dynamic_qconfig
-    linear = (name for name, part in model.named_modules() if isinstance(part, torch.nn.Linear))
-    chosen = {name: how for name in linear if not name.endswith(_KEPT_IN_FP32)}
-    torch.ao.quantization.quantize_dynamic(model, chosen, inplace=True)
-
-
-def _readback(model: Any) -> Readback:
-    precision = next(name for name, dtype in DTYPES.items() if dtype == model.dtype)
-    quantised = torch.ao.nn.quantized.dynamic.Linear
-    if any(isinstance(part, quantised) for part in model.get_decoder().modules()):
-        precision = "int8"
-    return torch_devices.readback(model.device, precision)
-
-
 if __name__ == "__main__":
-    serve(ModelJob.model_validate_json(sys.argv[1]), int(sys.argv[2]))
+    serve(ModelJob.model_validate_json(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))
