@@ -55,6 +55,9 @@ def export_graphs(job: GraphsJob, out: Path) -> Exported:
     architecture = job.architecture
     # Other kinds of attention choose their way by the shapes that they are traced with.
     model = load_model(job.checkpoint, architecture, attn_implementation="eager")
+    # Tied to the embeddings, it would be exported as their transpose, which no quantiser takes.
+    head = model.get_output_embeddings()
+    head.weight = torch.nn.Parameter(head.weight.detach().clone())
     network = TorchNetwork(model, architecture)
     with torch.no_grad():
         inputs = _input_shapes(network)
