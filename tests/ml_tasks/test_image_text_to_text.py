@@ -102,7 +102,7 @@ def test_each_image_takes_its_tokens_of_the_context(llava, tmp_path):
     ("harm", "said"),
     [
         (lambda file: file.unlink(), "questions.csv:5: 'images/03.jpg' is not a file"),
-        (lambda file: file.write_bytes(file.read_bytes()[:700]), "questions.csv:5: .* is damaged"),
+        (lambda file: file.write_bytes(file.read_bytes()[:700]), "is damaged .*questions.csv:5"),
     ],
 )
 def test_check_names_the_row_of_a_bad_file(harm, said, llava, tmp_path):

@@ -92,13 +92,19 @@ def test_rouge_refuses_a_script_that_it_cannot_read(tmp_path):
         checked(project)
 
 
-def test_a_missing_extra_is_named_by_check(tmp_path, monkeypatch):
-    gates = GATES | {"quality": {"metric": "chrf", "min": 30}}
-    project, find = with_config(tmp_path, T5, gates=gates), importlib.util.find_spec
+@pytest.mark.parametrize("task", ["translation", "text-generation"])
+def test_a_missing_extra_is_named_by_check(task, tmp_path, monkeypatch):
+    keys = {
+        "task": task,
+        "generation": {},
+        "gates": GATES | {"quality": {"metric": "chrf", "min": 30}},
+    }
+    project = with_config(tmp_path, {"architectures": ["LlamaForCausalLM"]}, **keys)
+    find = importlib.util.find_spec
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda n: None if n == "sacrebleu" else find(n)
     )
-    with pytest.raises(InputError, match=r"pip install 'chiptrial\[text-metrics\]'"):
+    with pytest.raises(InputError, match="`text-metrics` holds: pip install sacrebleu"):
         checked(project)
 
 

@@ -47,10 +47,10 @@ def eval_sets(
     metric = usual_metric if data.evaluation.labels else "agreement"
     stated = workload.gates.quality_gates
     for index, gate in enumerate(stated or [QualityGate(metric=metric, min_of_reference=1)]):
-        if overlap.lacks_library(gate.metric):
-            problem = f"is scored by {gate.metric}: pip install 'chiptrial[{overlap.EXTRA}]'"
-            at = workload.gates.quality_at(index) if stated else ("dataset", "label")
-            raise InputError(spec.file.problem(at, problem))
+        if problem := overlap.library_problem(gate.metric):
+            raise InputError(
+                spec.file.problem([*workload.gates.quality_at(index), "metric"], problem)
+            )
         dataset = data.gates.get(gate.name, data.evaluation)
         settings = scoring_settings(spec, index) if stated else {}
         eval_set = EvalSet(

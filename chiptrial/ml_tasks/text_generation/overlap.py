@@ -7,11 +7,17 @@ from chiptrial.ml_tasks.base import EvalSet
 from chiptrial.spec.evidence.scores import Scores
 
 METRICS = {"rouge": "rouge_score", "chrf": "sacrebleu"}  # with the module that each needs
+PACKAGES = {"rouge_score": "rouge-score", "sacrebleu": "sacrebleu"}
 EXTRA = "text-metrics"
 
 
-def lacks_library(metric: str) -> bool:
-    return metric in METRICS and importlib.util.find_spec(METRICS[metric]) is None
+def library_problem(metric: str) -> str:
+    if metric not in METRICS or importlib.util.find_spec(module := METRICS[metric]):
+        return ""
+    return (
+        f"is {metric}, which needs a package that chiptrial's extra `{EXTRA}` holds: "
+        f"pip install {PACKAGES[module]}"
+    )
 
 
 def label_problem(metric: str, label: str) -> str:

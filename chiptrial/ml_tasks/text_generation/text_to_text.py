@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from chiptrial.errors import InputError
 from chiptrial.ml_tasks.base import StarterLines
-from chiptrial.ml_tasks.text_generation import OF_REPLIES, TextGeneration, has_chat_template
+from chiptrial.ml_tasks.text_generation import (
+    OF_REPLIES,
+    TextGeneration,
+    has_chat_template,
+    overlap,
+)
 from chiptrial.ml_tasks.text_generation.architectures import Architecture, is_text_to_text
 from chiptrial.ml_tasks.text_generation.prepare import UNFETCHED, decoding_config
 from chiptrial.models.source import ModelSource
@@ -41,6 +46,7 @@ class TextToText(TextGeneration):
     heads = ()
     metrics_without_labels = ("agreement", "custom", "judge")
     metrics = (*OF_REPLIES, *metrics_without_labels)
+    extra, packages = overlap.EXTRA, overlap.PACKAGES
     example: ClassVar[str]
 
     def architecture(self, config: dict[str, Any]) -> Architecture:

@@ -53,6 +53,7 @@ class OwnServer(GenerationTarget):
             python=job.deployment.python,
         )
         server = ServerCommand(command, {"batching": "continuous", "prefix caching": False})
+        server.settings["decoding"] = "greedy, whatever the model's config asks for"
         if job.deployment.precision == "int8":
             server.settings["quantization"] = _INT8
         return server
