@@ -11,3 +11,24 @@ stages:
     metrics:
       - decisions/metrics.json:
           cache: false
+    outs:
+      - decisions/inputs.json:
+          cache: false
+      - decisions/cost.json:
+          cache: false
+      - decisions/latency.json:
+          cache: false
+# The demand and prices of each run, as columns of `dvc exp show`.
+params:
+  - decisions/inputs.json
+plots:
+  - decisions/cost.json:
+      template: bar_horizontal
+      title: Cost at forecast demand
+      x: cost
+      y: option
+  - decisions/latency.json:
+      template: bar_horizontal
+      title: Latency
+      x: ms
+      y: candidate

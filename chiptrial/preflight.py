@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chiptrial.errors import InputError, did_you_mean
+from chiptrial.inputs.suites import Suite, read_suites
 from chiptrial.inputs.workload_data import WorkloadData, read_data
 from chiptrial.kinds import Kind
 from chiptrial.ml_tasks import read_workload
@@ -21,6 +22,7 @@ class Inputs:
     spec: TrialSpec
     data: WorkloadData
     warnings: list[str]
+    suites: Sequence[Suite] = ()
 
 
 def read_inputs(workload: Path, only: Sequence[str] = ()) -> Inputs:
@@ -35,8 +37,9 @@ def read_inputs(workload: Path, only: Sequence[str] = ()) -> Inputs:
         with problems.noting():
             data = read_data(spec)
             kind.trial.check_rows(spec, data)
+            suites = read_suites(spec, data)
         warnings = check_targets(spec, only)
-    return Inputs(kind, spec, data, [*data.warnings, *spec.warnings(), *warnings])
+    return Inputs(kind, spec, data, [*data.warnings, *spec.warnings(), *warnings], suites)
 
 
 def check_model(inputs: Inputs) -> list[str]:

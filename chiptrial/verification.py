@@ -13,6 +13,7 @@ from chiptrial.kinds import Kind
 from chiptrial.report.claims import misstatements
 from chiptrial.spec.record.schema import REPORT_FILES, Record
 from chiptrial.tracking import records
+from chiptrial.tracking.approvals import Approvals, record_approvals
 from chiptrial.tracking.sealing import DECISION_FILE, file_hashes, id_of
 
 log = logging.getLogger(__name__)
@@ -22,8 +23,19 @@ _TOLERANCE = 1e-6  # another processor or NumPy may round the last digits differ
 _PROSE = {"why", "to_settle", "reason", "detail", "notes", "warnings"}
 
 
-def differences(folder: Path) -> list[str]:
-    """Empty if the record holds."""
+def differences(folder: Path, signers: Path | None = None) -> list[str]:
+    """Empty if the record holds, and so does each approval beside it."""
+    return [*own_differences(folder), *approvals_of(folder, signers).problems]
+
+
+def approvals_of(folder: Path, signers: Path | None = None) -> Approvals:
+    try:
+        return record_approvals(folder, records.read_decision(folder)[0].id, signers)
+    except records.DamagedRecordError:  # which is among its own differences
+        return Approvals([], [])
+
+
+def own_differences(folder: Path) -> list[str]:
     try:
         record, document = records.read_decision(folder)
     except records.DamagedRecordError as error:

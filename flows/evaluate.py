@@ -23,8 +23,9 @@ from chiptrial.tasks.hosts import on_their_hosts
 from chiptrial.tasks.load import load
 from chiptrial.tasks.quality import quality
 from chiptrial.tasks.race import Race
-from chiptrial.tasks.record import RunOutcome, record, tracked
+from chiptrial.tasks.record import RunOutcome, record
 from chiptrial.tasks.screen import screen
+from chiptrial.tasks.track import tracked
 from chiptrial.trial.candidate import CandidateTrial
 from chiptrial.trial.schedule import in_rounds
 

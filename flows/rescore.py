@@ -14,7 +14,8 @@ from chiptrial.tasks.cost import cost
 from chiptrial.tasks.decide import decide
 from chiptrial.tasks.evaluation import RunRequest
 from chiptrial.tasks.evidence import reuse
-from chiptrial.tasks.record import RunOutcome, record, tracked
+from chiptrial.tasks.record import RunOutcome, record
+from chiptrial.tasks.track import tracked
 
 
 @flow(name="rescore", persist_result=False)

@@ -18,7 +18,6 @@ from chiptrial.spec.profiles import ProfileName
 from chiptrial.spec.stages import Stage
 from chiptrial.tasks.evidence import NeedsTrialError
 from chiptrial.tasks.record import RunOutcome
-from chiptrial.watch import events
 from chiptrial.watch.checks import Finding, check_lines, check_workload
 
 _RETRY_DELAYS_S: list[float] = [10, 60]
@@ -45,10 +44,11 @@ def watch(
     It races if the last decision did. `first_profile` and `first_race` serve when there is none.
     """
     listener.set(_PrefectLogListener())
-    outcome = check_sources(Path(workload), profile, first_profile, ray, first_race)
-    if outcome is None:
-        return Completed(name="Unchanged")
-    return Completed(name="Decided", message=f"{outcome.record.id}: {outcome.record.why}")
+    outcome, missed = check_sources(Path(workload), profile, first_profile, ray, first_race)
+    if outcome:
+        name = "Proposed" if outcome.record.proposal else "Decided"
+        return Completed(name=name, message=f"{outcome.record.id}: {outcome.record.why}")
+    return Completed(name="Alert", message=missed) if missed else Completed(name="Unchanged")
 
 
 @task(
@@ -64,21 +64,25 @@ def check_sources(
     first_profile: ProfileName,
     ray: str | None,
     first_race: bool,
-) -> RunOutcome | None:
-    """The check and the run hold one lock, so two checks of one change make one record."""
+) -> tuple[RunOutcome | None, str]:
+    """Any new record, and the gates that its log misses.
+
+    The check and the run hold one lock, so two checks of one change make one record.
+    """
     with this_project_lock(listener.get()):
         finding = check_workload(workload, Path.cwd(), profile, first_profile, first_race)
+        finding.announce_missed(Path.cwd(), to_prefect=True)
         outcome = None
         if finding.changes:
             with finding.noting_errors():
                 outcome = decide_again(finding, ray)
-        finding.errors += filter(None, [events.deliver(Path.cwd())])
+        finding.deliver_notices(Path.cwd())
     for line in check_lines(finding, outcome.record if outcome else None):
         get_run_logger().info(line)
         print(line, flush=True)
     if finding.errors:
         raise InputError(*finding.errors)
-    return outcome
+    return outcome, " ".join(each.detail for each in finding.missed or [])
 
 
 def decide_again(finding: Finding, ray: str | None) -> RunOutcome:

@@ -60,9 +60,11 @@ def check_once(
             for path in workloads
         ]
         refuse_duplicate_names([(each.name, each.path) for each in findings])
+        for finding in findings:
+            finding.announce_missed(Path.cwd(), events.has_prefect())
         due = [each for each in findings if each.changes]
         outcomes = _decide_all(due, ray, listener) if due else {}
-        findings[-1].errors += filter(None, [events.deliver(Path.cwd())])
+        findings[-1].deliver_notices(Path.cwd())
     return [(each, outcomes.get(each.name)) for each in findings]
 
 

@@ -13,14 +13,14 @@ from chiptrial.execution.local import LocalExecutor
 from chiptrial.execution.steps import Listener
 from chiptrial.project import folder_id
 from chiptrial.tasks.evaluation import Evaluation, RunRequest
-from chiptrial.tasks.stage import stage
+from chiptrial.tasks.stage import retried_stage
 
 log = logging.getLogger(__name__)
 
 _IS_OPEN = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
 
 
-@stage("check")
+@retried_stage("check")
 def check(
     request: RunRequest, project: Path, listener: Listener, executor: LocalExecutor | None = None
 ) -> Evaluation:

@@ -5,7 +5,7 @@ import json
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from chiptrial.errors import InputError
 from chiptrial.execution.cache import StageCache
@@ -14,6 +14,7 @@ from chiptrial.execution.pace import Pace
 from chiptrial.execution.renting.machines import Machine, machines_of
 from chiptrial.execution.steps import Listener, StepRunner
 from chiptrial.inputs.expectations import CHECKS_VERSION, check_data
+from chiptrial.inputs.suites import Suite, Validation
 from chiptrial.meters.spending import SpendCap, stated_cap
 from chiptrial.preflight import read_inputs
 from chiptrial.project import state_folder
@@ -41,6 +42,8 @@ from chiptrial.tracking.registered_models import with_registered_model
 from chiptrial.trial.candidate import CandidateTrial, candidate_trials
 from chiptrial.trial.context import TrialContext, open_context
 from chiptrial.watch.sources import for_run_cause
+
+Found = TypeVar("Found")  # as JSON holds it
 
 
 class Renting(Spec):
@@ -95,10 +98,11 @@ class Evaluation:
         inputs = read_inputs(request.workload, request.only)
         inputs, self.sources = for_run_cause(inputs, project, request.run_cause)
         self.kind, data = inputs.kind, inputs.data
-        stated = inputs.spec.workload.dataset.model_dump(exclude=set(SOURCE_KEYS))
+        stated = inputs.spec.workload.dataset.model_dump(exclude={*SOURCE_KEYS, "expectations"})
         hashes = [(each.sha256, len(each.inputs), each.labels) for each in data.by_role.values()]
         found = self.checked("check", "the dataset", [stated, hashes], lambda: check_data(data))
         self.warnings = [*inputs.warnings, *found]
+        self.validations = {suite.key: self._validation(suite) for suite in inputs.suites}
         spec = with_registered_model(inputs.spec, project)
         cap = SpendCap.begin(project, spec.prices.currency)
         self.cluster = spec.workload.cluster or ClusterSettings()
@@ -151,9 +155,13 @@ class Evaluation:
     def reaches(self, stage: Stage) -> bool:
         return is_reached(stage, self.request.stops_at)
 
-    def checked(
-        self, stage: Stage, what: str, rests_on: Any, check: Callable[[], list[str]]
-    ) -> list[str]:
+    def _validation(self, suite: Suite) -> Validation:
+        what = f"the expectations of {suite.key}"
+        found = self.checked("check", what, suite.rests_on, suite.validation)
+        self.warnings += suite.warnings(found)
+        return found
+
+    def checked(self, stage: Stage, what: str, rests_on: Any, check: Callable[[], Found]) -> Found:
         """What a check finds, remembered, since Great Expectations takes seconds to import."""
         cache = StageCache(self.project)
         entry = f"checks/{digest([CHECKS_VERSION, what, rests_on])[:24]}"
@@ -162,7 +170,7 @@ class Evaluation:
             if not reused:
                 with cache.building(entry) as out:
                     (out / "found.json").write_text(json.dumps(check()))
-        return list(json.loads((cache.folder(entry) / "found.json").read_text()))
+        return cast(Found, json.loads((cache.folder(entry) / "found.json").read_text()))
 
     def pin(self) -> RecordContext:
         """Version the data and fix the gates, before anything is measured."""

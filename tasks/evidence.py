@@ -92,7 +92,7 @@ def reuse(evaluation: Evaluation, draft: Path) -> list[CandidateResult]:
     """Needs neither the stage cache nor the hosts that measured."""
     _write_inputs(evaluation, draft)
     workload, prices = records.read_inputs(draft)
-    old = records.decision_in_force(evaluation.project, workload.name)
+    old = records.latest_decision(evaluation.project, workload.name)
     now = Snapshot.of(workload, prices, evaluation.record_context, evaluation.sources)
     if old is None or old.record.sources is None or needs_a_trial(snapshot_of(old), now):
         raise NeedsTrialError(f"No record's evidence holds for {workload.name}.")

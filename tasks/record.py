@@ -1,26 +1,29 @@
-"""The record stage: the record's folder and lineage, its MLflow runs and DVC's metrics."""
+"""The record stage: the record's folder and lineage, and what MLflow, Prefect and DVC show."""
 
-import contextlib
 import logging
-from collections.abc import Iterator
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 
+from chiptrial.decision.explain.wording import sentence
 from chiptrial.errors import InputError
-from chiptrial.masking import cause_of, without_login
-from chiptrial.report.files import write_reports
+from chiptrial.report.files import first_screen_markdown, write_reports
+from chiptrial.report.source import ReportSource
 from chiptrial.spec.record.schema import Decision, Provenance, Record
 from chiptrial.spec.stages import StageRun, merged
 from chiptrial.tasks.evaluation import Evaluation
 from chiptrial.tasks.rent import trial_cost
 from chiptrial.tasks.stage import stage
+from chiptrial.tasks.track import log_record, surviving_mlflow
 from chiptrial.tracking import records
+from chiptrial.tracking.approvals import workload_approvals
+from chiptrial.tracking.dvc_outputs import write_dvc_outputs
 from chiptrial.tracking.dvc_project import experiment_name
-from chiptrial.tracking.figures import write_dvc_metrics
-from chiptrial.tracking.tracker import Tracker, log_missing_records, open_experiment
+from chiptrial.tracking.tracker import Tracker
 from chiptrial.version import __version__
 from chiptrial.watch import events
 from chiptrial.watch.superseding import superseded
@@ -43,27 +46,6 @@ class RunOutcome:
         return self.record.model_dump(mode="json") | of_the_run
 
 
-@contextlib.contextmanager
-def tracked(evaluation: Evaluation) -> Iterator[Tracker]:
-    experiment = open_experiment(evaluation.home, evaluation.context.workload.name)
-    with _surviving_mlflow(evaluation):
-        for record_id in log_missing_records(experiment):
-            evaluation.runner.listener.waiting(f"MLflow lacked {record_id}, and has it now")
-    tracker = Tracker(experiment, evaluation.context.workload, evaluation.record_context)
-    status = "KILLED"  # by Ctrl-C or a signal, neither of which is an Exception
-    try:
-        yield tracker
-        status = "FAILED"  # if MLflow did not take the record
-    except Exception:
-        status = "FAILED"
-        raise
-    finally:
-        try:
-            tracker.give_up(status)
-        except Exception:  # the next run closes it
-            log.debug("MLflow's run is left open", exc_info=True)
-
-
 @stage("record")
 def record(evaluation: Evaluation, draft: Path, decision: Decision, tracker: Tracker) -> RunOutcome:
     provenance = Provenance(
@@ -74,28 +56,27 @@ def record(evaluation: Evaluation, draft: Path, decision: Decision, tracker: Tra
             evaluation.context.workload.name, decision, evaluation.record_context, provenance
         )
         made = with_lineage(evaluation, made, draft)
-        kind = evaluation.kind
-        write_reports(
-            made, *records.read_inputs(draft), draft, report=kind.report, sizing=kind.sizing
-        )
+        kind, inputs = evaluation.kind, records.read_inputs(draft)
+        write_reports(made, *inputs, draft, report=kind.report, sizing=kind.sizing)
         made, folder = records.publish(draft, made, evaluation.project)
-        write_dvc_metrics(evaluation.project, made)
+        write_dvc_outputs(evaluation.project, records.StoredRecord(made, *inputs))
         announce(evaluation, made)
-        with _surviving_mlflow(evaluation):
-            tracker.log_record(made, folder, without_login(flow_run.ui_url or ""))
+        _show_in_prefect(ReportSource.of(made, *inputs, kind.report))
+        with surviving_mlflow(evaluation):
+            log_record(tracker, made, folder)
     stages = merged(evaluation.runner.history)
     asked = [run for run in stages if run.name == "record" or evaluation.reaches(run.name)]
     return RunOutcome(made, folder, asked, made.trial_cost.api_spend if made.trial_cost else None)
 
 
-@contextlib.contextmanager
-def _surviving_mlflow(evaluation: Evaluation) -> Iterator[None]:
-    """A server that went away during hours of measuring must not cost the record."""
+def _show_in_prefect(source: ReportSource) -> None:
+    """Under one key for each workload, so that Prefect lists its decisions as versions."""
+    record = source.record
+    key = re.sub(r"[^a-z0-9]+", "-", f"decision-{record.workload.lower()}")
     try:
-        yield
-    except Exception as error:
-        remedy = "The next run in this folder logs it."
-        evaluation.runner.listener.warned(f"MLflow lacks a record ({cause_of(error)}). {remedy}")
+        create_markdown_artifact(first_screen_markdown(source), key, f"Record {record.id}")
+    except Exception:  # the record is written by now
+        log.warning("Prefect did not take the summary", exc_info=True)
 
 
 def with_lineage(evaluation: Evaluation, record: Record, draft: Path) -> Record:
@@ -110,7 +91,13 @@ def with_lineage(evaluation: Evaluation, record: Record, draft: Path) -> Record:
         sources = sources.model_copy(update=found | {"on_ray": on_ray, "rented": is_rented})
     origin = {"reproduces": run_cause.reproduces, "experiment": experiment_name()}
     record = record.model_copy(update={"sources": sources, "trial_cost": cost, **origin})
-    if record.is_a_decision and (old := _in_force(evaluation)):
+    if not record.is_a_decision:
+        return record
+    approvals = workload_approvals(records.folder_of(evaluation.project, record).parent)
+    for problem in approvals.problems:
+        evaluation.runner.listener.warned(sentence(problem))
+    record = record.model_copy(update={"proposal": approvals.are_used})
+    if old := _in_force(evaluation):
         new = records.StoredRecord(record, *records.read_inputs(draft))
         record = record.model_copy(update={"supersedes": superseded(old, new, run_cause)})
     return record
@@ -118,14 +105,10 @@ def with_lineage(evaluation: Evaluation, record: Record, draft: Path) -> Record:
 
 def announce(evaluation: Evaluation, record: Record) -> None:
     """The record is written by now, so a listener that is down costs only a warning."""
-    if notice := events.notice_of(record):
-        events.post_later(evaluation.project, notice)
-        try:
-            events.emit(events.WINNER_CHANGED, record.workload, notice)
-        except InputError as error:
-            evaluation.runner.listener.warned(str(error))
-    if refusal := events.deliver(evaluation.project):
-        evaluation.runner.listener.warned(refusal)
+    notice, project = events.notice_of(record), evaluation.project
+    problems = events.announce(project, notice, record.id) if notice else [events.deliver(project)]
+    for problem in filter(None, problems):
+        evaluation.runner.listener.warned(problem)
 
 
 def _in_force(evaluation: Evaluation) -> records.StoredRecord | None:

@@ -1,6 +1,7 @@
 """What the tasks have in common."""
 
 import functools
+import re
 from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
 
@@ -14,6 +15,9 @@ from chiptrial.trial.kind_trial import Round
 
 P = ParamSpec("P")
 R = TypeVar("R")
+RETRY_DELAYS_S: list[float] = [2, 8]
+_AWAY = {"ConnectionError", "TimeoutError", "Timeout", "TransportError", "RetryError"}
+_BUSY_STATUSES = {408, 429, 500, 502, 503, 504}
 
 
 def stage(name: str, run_name: str | None = None) -> Callable[[Callable[P, R]], Task[P, R]]:
@@ -21,6 +25,31 @@ def stage(name: str, run_name: str | None = None) -> Callable[[Callable[P, R]], 
     return task(
         name=name, task_run_name=run_name or name, cache_policy=NO_CACHE, persist_result=False
     )
+
+
+def retried_stage(name: str) -> Callable[[Callable[P, R]], Task[P, R]]:
+    """One that is safe to repeat, and is if a server was away or busy. Bad input fails at once."""
+    return lambda function: stage(name)(function).with_options(
+        retries=len(RETRY_DELAYS_S),
+        retry_delay_seconds=RETRY_DELAYS_S,
+        retry_condition_fn=lambda task, task_run, state: is_transient(state.data),
+    )
+
+
+def is_transient(error: object) -> bool:
+    """Our own errors only quote a client's, so the whole chain is searched."""
+    chain: list[BaseException] = []
+    while isinstance(error, BaseException) and error not in chain:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    # By name, as each HTTP library has its own, and some are slow to import.
+    kinds = {kind.__name__ for each in chain for kind in type(each).__mro__}
+    statuses = {getattr(getattr(each, "response", None), "status_code", None) for each in chain}
+    said = " ".join(map(str, chain))
+    statuses |= set(map(int, re.findall(r"failed with error code (\d{3})", said)))  # MLflow's way
+    is_locked = "OperationalError" in kinds and "is locked" in said
+    is_away = bool(kinds & _AWAY or statuses & _BUSY_STATUSES)
+    return is_locked or (is_away and "OfflineModeIsEnabled" not in kinds)
 
 
 def take_rounds(trial: CandidateTrial, rounds: Iterable[Round]) -> None:

@@ -16,7 +16,7 @@ from chiptrial.cli.doctor import doctor
 from chiptrial.cli.elsewhere import import_evidence, measure
 from chiptrial.cli.hosts import hosts
 from chiptrial.cli.load import capacity, load
-from chiptrial.cli.records import diff, history, verify
+from chiptrial.cli.records import approve, diff, history, verify
 from chiptrial.cli.run import reproduce, run
 from chiptrial.cli.screen import screen
 from chiptrial.cli.traffic import traffic
@@ -39,6 +39,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "schema": schema,
     "run": run,
     "verify": verify,
+    "approve": approve,
     "diff": diff,
     "history": history,
     "reproduce": reproduce,

@@ -1,4 +1,4 @@
-"""`chiptrial history`, `diff` and `verify`: the commands that read records."""
+"""`chiptrial history`, `diff`, `verify` and `approve`: the commands on records."""
 
 import sys
 from pathlib import Path
@@ -23,6 +23,7 @@ def history(
 ) -> None:
     """List the decisions in this project, oldest first."""
     from chiptrial.tracking import records
+    from chiptrial.tracking.approvals import workload_approvals
 
     entries: list[dict[str, Any]] = []
     for home in _homes(workload):
@@ -32,8 +33,14 @@ def history(
                 own.append(_entry(records.read_decision(folder)[0], folder))
             except InputError as error:  # one damaged record must not hide the others
                 print(error, file=sys.stderr)
-        for entry in [each for each in own if each["status"] != "partial"][-1:]:
-            entry["in_force"] = True
+        approvals = workload_approvals(home)
+        for problem in approvals.problems:
+            print(f"{home}: {problem}.", file=sys.stderr)
+        decisions = [each for each in own if each["status"] != "partial"]
+        for entry in decisions:
+            standing = approvals.standing(entry["id"], decisions[-1]["id"])
+            entry["in_force"], entry["proposal"] = standing == "in force", standing == "proposal"
+            entry["approvals"] = [each.document() for each in approvals.of(entry["id"])]
         entries += own
     print(json_text({"decisions": entries}) if as_json else _text(entries))
 
@@ -68,6 +75,8 @@ def _entry(record: "Record", folder: Path) -> dict[str, Any]:
         "model_commit": record.context.model.commit,
         "supersedes": record.supersedes and record.supersedes.model_dump(),
         "in_force": False,
+        "proposal": False,
+        "approvals": [],
         "path": str(folder),
     }
 
@@ -80,8 +89,9 @@ def _text(entries: list[dict[str, Any]]) -> str:
         winner = entry["winner"] and "{candidate} on {offer}".format(**entry["winner"])
         cost = "" if entry["total"] is None else f"{entry['total']:,.0f} {entry['currency']}"
         facts = [entry["status"].replace("_", " "), entry["profile"], winner, cost]
-        mark = "  (in force)" if entry["in_force"] else ""
+        mark = "  (in force)" if entry["in_force"] else "  (proposal)" * entry["proposal"]
         lines.append(f"  {entry['id']}  {', '.join(filter(None, facts))}{mark}")
+        lines += [f"      Approved by {each['approver']}." for each in entry["approvals"]]
         if entry["supersedes"]:
             lines.append(f"      {entry['supersedes']['why']}")
     return "\n".join(lines[1:]) or "There are no decisions yet. Make one with `chiptrial run`."
@@ -108,21 +118,55 @@ _DIFFERENCES_SHOWN = 15
 @command
 def verify(
     record: Annotated[Path, typer.Argument(help="A record's folder, or its decision.json.")],
+    allowed_signers: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Who may approve. Default: the project's own file."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Recompute a record from its raw evidence. Works offline, on any copy."""
     from chiptrial.tracking.records import record_folder
-    from chiptrial.verification import differences
+    from chiptrial.verification import approvals_of, own_differences
 
     folder = record_folder(record)
-    found = differences(folder)
+    approvals = approvals_of(folder, allowed_signers)
+    found = [*own_differences(folder), *approvals.problems]
     if as_json:
-        print(json_text({"path": str(folder), "verified": not found, "differences": found}))
+        document = {"path": str(folder), "verified": not found, "differences": found}
+        print(json_text(document | {"approvals": [each.document() for each in approvals.holding]}))
     elif found:
         print(f"{folder} does not verify:", *found[:_DIFFERENCES_SHOWN], sep="\n- ")
         if rest := len(found[_DIFFERENCES_SHOWN:]):
             print(f"and {rest:,} more, which --json lists.")
     else:
         print(f"{folder} verifies: its files are unchanged, and its evidence gives its decision.")
+        for approval in approvals.holding:
+            print(approval)
     if found:
         raise typer.Exit(EXIT_ANSWER_IS_NO)
+
+
+@command
+def approve(
+    record: Annotated[Path, typer.Argument(help="A record's folder, or its decision.json.")],
+    key: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Your SSH key. Default: the usual one in ~/.ssh."),
+    ] = None,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Why. A provisional record needs one.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Sign a record with your SSH key. It stays in force until another is approved."""
+    from chiptrial.watch import approving
+
+    done = approving.approve(record, key, reason)
+    for warning in done.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    if as_json:
+        about = {"workload": done.record.workload, "record": done.record.id}
+        print(json_text(about | done.approval.document() | {"warnings": done.warnings}))
+        return
+    print(f"{done.record.id} is in force: {done.record.winner}. {done.approval}")
+    print(f"Commit {done.approval.file} and its .sig file with the record.")

@@ -53,11 +53,13 @@ def _serve_prefect(stack: contextlib.ExitStack) -> bool:
 
 
 def _serve_mlflow(port: int | None, browser: bool) -> None:
+    from importlib.metadata import entry_points
+
     from chiptrial.flows.server import is_taken
     from chiptrial.masking import without_login
     from chiptrial.processes import Child, free_port, module_command
     from chiptrial.project import state_folder
-    from chiptrial.tracking import mlflow_store
+    from chiptrial.tracking import mlflow_app, mlflow_store
 
     project, outside = Path.cwd(), mlflow_store.outside_uri()
     if outside and outside.startswith(("http", "databricks")):
@@ -71,6 +73,8 @@ def _serve_mlflow(port: int | None, browser: bool) -> None:
         raise InputError(f"--port {port} is taken. Choose another.")
     port = port or (free_port() if is_taken(_USUAL_PORT) else _USUAL_PORT)
     server = module_command("mlflow", "server", "--host", "127.0.0.1", "--port", port)
+    if entry_points(group=mlflow_app.GROUP, name=mlflow_app.NAME):  # not in a bare checkout
+        server += ["--app-name", mlflow_app.NAME]
     env = {
         "MLFLOW_BACKEND_STORE_URI": outside or mlflow_store.embedded_uri(project),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # it would start several more processes
@@ -87,19 +91,13 @@ def _serve_mlflow(port: int | None, browser: bool) -> None:
 
 
 def _log_missing_records(project: Path) -> None:
-    """A clone has the records and no mlruns/. A run in progress sees to its own."""
-    from chiptrial.project import project_lock
+    """A clone has the records and no mlruns/."""
     from chiptrial.tracking.records import DECISIONS_FOLDER, record_folders
-    from chiptrial.tracking.tracker import log_missing_records, open_experiment
+    from chiptrial.tracking.tracker import catch_up
 
-    def do_not_wait() -> None:
-        raise BlockingIOError
-
-    names = [each.name for each in project.glob(f"{DECISIONS_FOLDER}/*/") if record_folders(each)]
-    for name in names:
-        with contextlib.suppress(BlockingIOError), project_lock(project, do_not_wait):
-            for record_id in log_missing_records(open_experiment(project, name)):
-                print(f"Logged {name}/{record_id}, which MLflow lacked.", file=sys.stderr)
+    for home in filter(record_folders, project.glob(f"{DECISIONS_FOLDER}/*/")):
+        for record_id in catch_up(project, home.name):
+            print(f"Logged {home.name}/{record_id}, which MLflow lacked.", file=sys.stderr)
 
 
 def _announce(url: str, browser: bool) -> None:

@@ -114,7 +114,7 @@ def _once(
         print(json_text({"checks": [_document(*check) for check in checks], "errors": errors}))
     if errors:
         raise typer.Exit(EXIT_BAD_INPUT)
-    if any(outcome and outcome.record.status == "no_winner" for _, outcome in checks):
+    if any(f.missed or (made and made.record.status == "no_winner") for f, made in checks):
         raise typer.Exit(EXIT_ANSWER_IS_NO)
 
 
@@ -124,6 +124,7 @@ def _document(finding: "Finding", outcome: "RunOutcome | None") -> dict[str, Any
         "file": str(finding.path),
         "changes": [change.model_dump() for change in finding.changes],
         "record": outcome and outcome.document(),
+        "missed": [each.model_dump() for each in finding.missed or []],
         "errors": finding.errors,
         "notes": finding.notes,
     }

@@ -122,6 +122,8 @@ def check(workload: params.WorkloadArgument = None, as_json: JsonFlag = False) -
     path = params.workload_path(workload)
     inputs = read_inputs(path)
     warnings = [*inputs.warnings, *check_data(inputs.data), *check_model(inputs)]
+    validations = [(suite, suite.validation()) for suite in inputs.suites]
+    warnings += [each for suite, found in validations for each in suite.warnings(found)]
     stated, data = inputs.spec.workload, inputs.data.evaluation
     origins = inputs.data.origins
     options = sum(len(candidate.offers) for candidate in stated.candidates)
@@ -133,6 +135,7 @@ def check(workload: params.WorkloadArgument = None, as_json: JsonFlag = False) -
             "dataset_origins": {key: each.model_dump() for key, each in origins.items()},
             "candidates": [candidate.name for candidate in stated.candidates],
             "options": options,
+            "expectations": {suite.key: found["statistics"] for suite, found in validations},
             "warnings": warnings,
         }
         print(json_text(document))
@@ -141,6 +144,9 @@ def check(workload: params.WorkloadArgument = None, as_json: JsonFlag = False) -
         print(f"Warning: {warning}")
     for note in unread_notes(data.unread_columns):
         print(f"{data.path.name}: {note}")
+    for suite, found in validations:
+        met = "{successful_expectations} of {evaluated_expectations}".format(**found["statistics"])
+        print(f"{suite.dataset.path.name} meets {met} expectations in {suite.path.name}.")
     for key, origin in origins.items():
         print(f"{key}: {origin.revision} of {origin.source} is at {origin.commit}.")
     print(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from chiptrial.decision.cost.entries import unmeasured
 from chiptrial.decision.gates.generation import as_started, generation_result
 from chiptrial.decision.gates.quality import Quality
-from chiptrial.decision.gates.verdicts import Judge, KindJudge
+from chiptrial.decision.gates.verdicts import Judge, KindJudge, unsettled
 from chiptrial.decision.resources.host_drift import host_speeds
 from chiptrial.decision.resources.usage import resources_of
 from chiptrial.spec.candidate import Candidate
@@ -45,9 +45,15 @@ def results_of(
         if found and result.capacity and result.capacity.estimate_rps and context.names_limits:
             capacity = judge.with_limit(Judge(found), result.capacity)
             result = result.model_copy(update={"capacity": capacity})
+        if result.evidence != "measured" and context.passes_only_what_ran:
+            result = result.model_copy(update={"gates": list(map(_unpassed, result.gates))})
         results.append(_with_imported(result, context.imported.get(candidate.name, [])))
     speeds = host_speeds([evidence[each.name].about for each in results if each.host])
     return [each.model_copy(update={"host_speed": speeds.get(each.name)}) for each in results]
+
+
+def _unpassed(gate: GateResult) -> GateResult:
+    return unsettled(gate.name, gate.threshold, "it never ran") if gate.verdict == "pass" else gate
 
 
 def _named_reference(

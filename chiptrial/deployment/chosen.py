@@ -9,6 +9,7 @@ from chiptrial.spec.evidence.schema import Evidence
 from chiptrial.spec.prices.schema import Offer
 from chiptrial.spec.record.results import CandidateResult
 from chiptrial.spec.record.schema import Option
+from chiptrial.tracking.approvals import Approvals, workload_approvals
 from chiptrial.tracking.records import StoredRecord, read_all_evidence, read_record, record_folder
 from chiptrial.verification import differences
 
@@ -19,11 +20,13 @@ class Chosen:
     result: CandidateResult
     option: Option
     all_evidence: dict[str, Evidence]
+    approvals: Approvals
 
     @classmethod
     def of(cls, record: Path, candidate: str | None) -> Self:
         """The winner, or else this candidate's best option."""
-        folder = record_folder(record)
+        # A workload's folder stands for its approved record, if it has one.
+        folder = record_folder(record / (workload_approvals(record).in_force or ""))
         if found := differences(folder):
             raise InputError(f"{folder} does not verify: {found[0]}. Restore it, or run again.")
         stored = read_record(folder)
@@ -41,7 +44,8 @@ class Chosen:
         if results[name].evidence != "measured" or not options:
             raise InputError(f"{name} was not measured and priced. {results[name].reason}")
         option = next((each for each in options if each.id == winner), options[0])
-        return cls(stored, results[name], option, read_all_evidence(folder, stored.workload))
+        evidence = read_all_evidence(folder, stored.workload)
+        return cls(stored, results[name], option, evidence, workload_approvals(folder.parent))
 
     @property
     def evidence(self) -> Evidence:
@@ -55,6 +59,8 @@ class Chosen:
     def doubts(self) -> list[str]:
         """What whoever deploys it should know first."""
         record, found = self.stored.record, []
+        if (record.proposal or self.approvals.are_used) and self.approvals.in_force != record.id:
+            found.append(f"{record.id} is not the approved decision.")
         if self.option.id != record.winner:
             found.append(f"{self.option.id} is not the record's winner. {self.option.reason}")
         if self.option.cases and (burst := self.option.cases.base.burst):

@@ -60,6 +60,7 @@ class Dataset:
     unread_columns: list[str] = field(default_factory=list)
     nested_columns: list[str] = field(default_factory=list)  # whose lists or objects became JSON
     beside: dict[str, list[str]] = field(default_factory=dict)  # optional columns, by name
+    header: list[str] = field(default_factory=list)  # every column of a table, in order
 
     @property
     def inputs(self) -> list[list[str]]:
@@ -106,6 +107,7 @@ def read_dataset(
         more=cells[1 : len(names)],
         notes=[*reader.notes, *_formula_notes(path, lines, dict(zip(columns, cells, strict=True)))],
         unread_columns=list(reader.unread),
+        header=list(reader.header),
         nested_columns=sorted(reader.nested),
         beside=dict(zip(beside, optional, strict=True)),
     )
@@ -191,6 +193,7 @@ class _RowReader:
     nested: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     unread: dict[str, None] = field(default_factory=dict)  # the other columns, in order
+    header: dict[str, None] = field(default_factory=dict)
 
     def rows(self, header: bool) -> Lines:
         if _is_parquet(self.path):
@@ -217,6 +220,7 @@ class _RowReader:
         positions = positions_of(self.path, header, self.columns)
         others = (name for at, name in enumerate(header) if at not in positions and name.strip())
         self.unread |= dict.fromkeys(others)
+        self.header |= dict.fromkeys(filter(str.strip, header))
         return [*positions, *(header.index(c) if c in header else None for c in self.beside)]
 
     def _cells(self, table: TableReader) -> Lines:

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ def check_data(data: WorkloadData) -> list[str]:
 
 
 def _dataset_problems(dataset: Dataset) -> list[str]:
-    expect = _expectations()
+    expect = expectations_module()
     columns = {"input": dataset.texts} | ({"label": dataset.labels} if dataset.labels else {})
     columns |= {f"input in column {n}": texts for n, texts in enumerate(dataset.more, start=2)}
     # An empty table passes every check of its values.
@@ -78,7 +78,7 @@ def request_problems(tables: Mapping[str, Requests]) -> list[str]:
         return [f"{name} has no rows" for name in empty]
     if not tables:
         return []
-    expect, rows = _expectations(), Requests.join(list(tables.values()))
+    expect, rows = expectations_module(), Requests.join(list(tables.values()))
     # Range checks skip nulls, so a time that a row must have is also checked for presence.
     columns = {
         "scheduled_s": rows.scheduled_s,
@@ -99,7 +99,7 @@ def request_problems(tables: Mapping[str, Requests]) -> list[str]:
 
 
 def _answer_problems(answers: Scores, rows: int, classes: int) -> list[str]:
-    expect = _expectations()
+    expect = expectations_module()
     rules = {
         "are not one for each row": expect.ExpectTableRowCountToEqual(value=rows),
         "are not all classes of the model": expect.ExpectColumnValuesToBeBetween(
@@ -111,15 +111,14 @@ def _answer_problems(answers: Scores, rows: int, classes: int) -> list[str]:
 
 def _broken(columns: Mapping[str, Any], rules: Mapping[str, Any]) -> dict[str, list[int]]:
     """The name of each rule that is broken, with the rows that break it."""
-    import great_expectations
     import pandas
 
     for name, rule in rules.items():
         rule.description = name
-    suite = great_expectations.ExpectationSuite(name="checks", expectations=list(rules.values()))
-    batch = _batch_definition().get_batch({"dataframe": pandas.DataFrame(columns)})
     broken = {}
-    for outcome in batch.validate(suite, result_format="COMPLETE").results:
+    for outcome in validate(
+        pandas.DataFrame(columns), "checks", rules.values(), "COMPLETE"
+    ).results:
         if not outcome.success:
             if not outcome.result:  # it reports its own errors as failed checks
                 raise RuntimeError(f"Great Expectations failed: {outcome.exception_info}")
@@ -128,7 +127,16 @@ def _broken(columns: Mapping[str, Any], rules: Mapping[str, Any]) -> dict[str, l
     return broken
 
 
-def _expectations() -> Any:
+def validate(table: Any, name: str, rules: Iterable[Any], detail: str, **options: Any) -> Any:
+    """Great Expectations' result for a DataFrame."""
+    batch = _batch_definition().get_batch({"dataframe": table})
+    import great_expectations
+
+    suite = great_expectations.ExpectationSuite(name=name, expectations=list(rules))
+    return batch.validate(suite, result_format=detail, **options)
+
+
+def expectations_module() -> Any:
     _batch_definition()  # a suite needs a context to exist
     import great_expectations.expectations
 

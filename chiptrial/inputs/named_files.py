@@ -25,7 +25,7 @@ Place = tuple[str, ...]
 # These hold words that a folder may be called too, or a path that is another host's own.
 _NO_INPUT = {"name", "kind", "task", "reference", "prices", "watch", "offers", "placement", "ssh"}
 _NO_INPUT |= {"target", "device", "precision", "input", "label", "classes", "metric", "python"}
-_NO_INPUT |= {"encoding"}
+_NO_INPUT |= {"encoding", "expectations"}  # a suite checks the rows, and shapes no measurement
 _WORDS_OF_A_COMMAND = {"command", "args"}
 _NOT_MEASURED_WITH = ("demand", "costs")
 

@@ -9,7 +9,7 @@ from chiptrial.decision.explain.wording import figure
 from chiptrial.printable import plain
 from chiptrial.report.plans import fleet_plan
 from chiptrial.report.source import KindReport
-from chiptrial.report.text import counted
+from chiptrial.report.text import counted, new_winner
 from chiptrial.spec.prices.schema import Prices
 from chiptrial.spec.record.pool import Pool
 from chiptrial.spec.record.schema import Cases, Flip, Option
@@ -145,8 +145,7 @@ def _verdicts(result: WhatIf) -> list[str]:
 
 def _flips(flips: list[Flip]) -> list[str]:
     lines = [
-        f"  {flip.input} from {figure(flip.current)} to {figure(flip.flips_at)}: "
-        f"{flip.new_winner or 'no option passes'}"
+        f"  {flip.input} from {figure(flip.current)} to {figure(flip.flips_at)}: {new_winner(flip)}"
         for flip in flips[:_FLIPS_SHOWN]
     ]
     if len(flips) > _FLIPS_SHOWN:

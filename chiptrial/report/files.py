@@ -9,11 +9,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from chiptrial.decision.ranking.scoring import rank_options
 from chiptrial.decision.ranking.sizing import KindSizing
 from chiptrial.printable import plain
+from chiptrial.report import alarms
 from chiptrial.report.blocks import Cell, Section, Table
 from chiptrial.report.sections import assumptions, costs, disclosures, gates, resources
 from chiptrial.report.source import KindReport, ReportSource, caution
@@ -57,21 +58,28 @@ def write_reports(
     sizing: KindSizing,
 ) -> None:
     """Write decision.md, report.html and cost.xlsx. The same arguments give the same bytes."""
-    source = ReportSource(record, workload, prices, report)
+    source = ReportSource.of(record, workload, prices, report)
     summary, rest = first_screen(source), (build(source) for build in _AFTER_MEASUREMENTS)
     every = [gates.gates(source), *report.sections(source), *rest]
     sections = [section for section in every if not section.is_empty]
-    page = _template().render(
-        record=record, summary=summary, sections=sections, caution=caution(record)
-    )
+    page = render("report.html", record, summary.headline, summary=summary, sections=sections)
     (folder / "decision.md").write_bytes(_markdown(record, summary, sections).encode())
     (folder / "report.html").write_bytes(page.encode())
     ranking = rank_options(workload, prices, record.candidates, record.context, sizing=sizing)
     write_workbook(source, summary, ranking, folder / "cost.xlsx")
 
 
+def render(template: str, record: Record, title: str, **values: object) -> str:
+    page = _environment().get_template(template)
+    return page.render(record=record, title=title, caution=caution(record), **values)
+
+
+def first_screen_markdown(source: ReportSource) -> str:
+    return "\n\n".join(_opening(source.record, first_screen(source)))
+
+
 @functools.cache
-def _template() -> Template:
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("chiptrial.report"),
         autoescape=True,
@@ -82,7 +90,8 @@ def _template() -> Template:
         finalize=lambda value: plain(value) if type(value) is str else value,  # Markup is ours
     )
     environment.globals["flip"] = lambda at: round(100 - at, 2)  # SVG counts y downwards
-    return environment.get_template("report.html")
+    environment.globals["alarming"] = alarms.HEADING
+    return environment
 
 
 def _markdown(record: Record, summary: FirstScreen, sections: list[Section]) -> str:
@@ -114,6 +123,7 @@ def _opening(record: Record, summary: FirstScreen) -> Iterator[str]:
     if warning := caution(record):
         yield f"> **{warning}**"
     yield f"**{summary.status}.** {escape(f'{summary.fleet} {record.why}')}"
+    yield escape(f"Made on {record.context.created_at:%Y-%m-%d %H:%M} UTC. {summary.lineage}")
     if summary.figures:
         lines = (
             f"{escape(f.label)}: **{escape(f.value)}** {escape(f.note)}" for f in summary.figures

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from chiptrial.decision.cost.burst import PREFIX
@@ -131,7 +132,7 @@ _GATES = {
     "sensitivity": ("data sensitivity", ""),
     "peak_after_node_loss": ("peak after losing a node", "requests/s"),
     "availability": ("availability", "%"),
-    "deadline_hours": ("largest job", "hours"),
+    "deadline_hours": ("largest job, with headroom", "hours"),
     "device_load": ("load on a device", "requests/s"),
     "single_stream_ms": ("single-stream p90", "ms"),
     "multi_stream_ms": ("multi-stream p99", "ms"),
@@ -140,6 +141,14 @@ _GATES = {
     "max_power_w": ("power", "W"),
     "max_rps": ("peak against the rate limit", "requests/s"),
     "max_tokens_per_minute": ("peak against the token limit", "tokens a minute"),
+}
+# Gates whose row, if they have one, would say too little in a list.
+_UNSTATED = {
+    "batch": "most nodes for a job",
+    "edge": "limits on a device",
+    "failure": "behaviour in a failure",
+    "on_premises_only": "on premises only",
+    "division": "the same model for every candidate",
 }
 _ITEMS = {
     "on_demand": "on-demand rent",
@@ -160,6 +169,7 @@ _ITEMS = {
     "on_call": "on-call",
     "exit": "exit work",
 }
+_PLURAL = re.compile(r"^(minute|hour|day|month|year|node|unit|device|request|item|token)s")
 _NESTED = re.compile(r"(.+\.(?:rent|own))\.(credits|lease|commitments)(?:\.(\d+))?\.(\w+)")
 
 
@@ -173,8 +183,9 @@ class Name:
             return value
         if self.unit == "%":
             return percent(value, digits)
-        unit = re.sub(r"^(day|hour|month|year|node|unit)s", r"\1", self.unit)
-        return f"{number(value, digits)} {unit if value == 1 else self.unit}".rstrip()
+        text = number(value, digits)
+        unit = _PLURAL.sub(r"\1", self.unit) if text == "1" else self.unit
+        return f"{text} {unit}".rstrip()
 
     def apart(self, first: float, second: float, digits: int = 4) -> tuple[str, str]:
         """Both values, with as many figures as it takes to tell them apart."""
@@ -242,6 +253,22 @@ def gate_name(name: str, currency: str) -> Name:
                 capital(label) if run or not percentile else label, unit.replace("$", currency)
             )
     return Name(capital(words(": ".join(parts))))
+
+
+def gate_words(name: str) -> str:
+    """Within a sentence."""
+    label = _UNSTATED.get(name) or gate_name(name, "").label.removeprefix("Training: ")
+    return (label[:1].lower() + label[1:]).removeprefix("edge: ").removeprefix("batch: ")
+
+
+def with_gate_words(text: str, names: Iterable[str]) -> str:
+    """A record's reasons name these gates by their keys, which only the workload's author knows."""
+    coded = {name for name in names if not name.isalpha()}  # an offer may be called budget
+    keys = "|".join(map(re.escape, sorted(coded, key=len, reverse=True)))
+    # Elsewhere a key is what a remedy says to edit.
+    named = rf"(?:(?<=fails )|(?<=gate )|(?<=[,;] )|(?<= on )|(?<= for )|(?<= and ))({keys})"
+    end = r"(?=[:, ]|\.(?!\w))"
+    return re.sub(named + end, lambda key: f"“{gate_words(key[1])}”", text) if keys else text
 
 
 def item_name(item: str) -> str:

@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
-from chiptrial.report.blocks import Section
+from chiptrial.report.blocks import UNMEASURED, Cell, Section
+from chiptrial.report.names import Name
 from chiptrial.spec.candidate import Deployment
 from chiptrial.spec.prices.schema import Offer, Prices
 from chiptrial.spec.profiles import PROFILES
@@ -44,6 +45,13 @@ class ReportSource:
     workload: Workload
     prices: Prices
     kind: "KindReport"
+
+    @classmethod
+    def of(cls, record: Record, workload: Workload, prices: Prices, kind: "KindReport") -> Self:
+        """With the winner before the other candidates, so that no narrow screen hides it."""
+        winner = record.winner and record.winner.candidate
+        ordered = sorted(record.candidates, key=lambda result: result.name != winner)
+        return cls(record.model_copy(update={"candidates": ordered}), workload, prices, kind)
 
     @cached_property
     def winner(self) -> Option | None:
@@ -90,6 +98,10 @@ def caution(record: Record) -> str:
     return "Smoke profile: gates were judged by point estimates from few samples. Do not buy on it."
 
 
+def status_of(record: Record) -> str:
+    return STATUSES[record.status] + ". A proposal" * record.proposal
+
+
 def at_least(result: CandidateResult) -> str:
     """Goes before any figure of its capacity."""
     return "at least " * result.is_floor
@@ -110,6 +122,7 @@ class KindReport(ABC):
     job_name = "job"
     fleet_purpose = ""  # follows the number of nodes
     capacity_heading = "Capacity"
+    capacity_unit = "requests/s"
     # In the disclosures.
     process_name = "replica"
     held_equal = "seed and arrival pattern"
@@ -123,6 +136,21 @@ class KindReport(ABC):
     @abstractmethod
     def columns(self, result: CandidateResult, record: Record) -> Iterator[tuple[str, str]]:
         """A candidate's figures in the terminal's summary, each after its heading."""
+
+    @abstractmethod
+    def alarms(self, result: CandidateResult) -> Iterator[str]:
+        """What a buyer must hear of its runs, gated or not. Each sentence follows its name."""
+
+    def capacity(self, result: CandidateResult) -> Cell:
+        """What its fleet is sized by."""
+        if not result.capacity_rps:
+            return Cell("no rate passed", style="absent") if result.capacity else UNMEASURED
+        rate = Name("", self.capacity_unit).show(result.capacity_rps, 3)
+        return Cell(at_least(result) + rate, f"one {self.process_name}")
+
+    def fleet_note(self, source: ReportSource, winner: Option) -> str:
+        """Follows what the first screen says of the winner's fleet."""
+        return ""
 
     def runtime(self, deployment: Deployment) -> str:
         """What the winner's fleet runs."""

@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from chiptrial.decision.explain.open_questions import has_wrong_target
 from chiptrial.decision.explain.wording import listed, sentence
+from chiptrial.report import alarms
 from chiptrial.report.blocks import Axis, Bar, Cell, Table, cells, verdict_cell
-from chiptrial.report.names import input_name, item_name
+from chiptrial.report.lineage import lineage
+from chiptrial.report.names import input_name, item_name, with_gate_words
 from chiptrial.report.plans import fleet_plan
-from chiptrial.report.source import STATUSES, ReportSource, counts_tokens, gates_changed
+from chiptrial.report.source import ReportSource, counts_tokens, gates_changed, status_of
 from chiptrial.report.text import amount, chance, commas, counted, number, percent
 from chiptrial.spec.record.schema import CaseCost, Cases, Option, Record
 
 OPTIONS_SHOWN = 8
 FLIPS_SHOWN = 3
+_IDLE = 0.001
 OUTPRICED = "outpriced"
 LACK_OF_EVIDENCE = {
     "compiled": "compiled, and never run",
@@ -33,6 +37,7 @@ class FirstScreen:
     status: str
     headline: str
     fleet: str
+    lineage: str
     figures: list[Figure]
     options: Table
     lists: dict[str, list[str]]  # by heading
@@ -41,7 +46,10 @@ class FirstScreen:
 def first_screen(source: ReportSource) -> FirstScreen:
     record, winner = source.record, source.winner
     lists = {
-        "Before signing" if winner else "What would settle it": record.to_settle,
+        alarms.HEADING: alarms.alarms(record, source.kind),
+        "Before signing" if winner else "What would settle it": [
+            in_words(each, record) for each in record.to_settle
+        ],
         "What would change it": list(_changes(source)),
         "What was not measured": list(_not_measured(source)),
         "Also note": [*filter(None, [gates_changed(record)]), *record.warnings],
@@ -49,13 +57,19 @@ def first_screen(source: ReportSource) -> FirstScreen:
     title = "Why each other option lost" if winner else "Why no option wins"
     leading = record.options[:OPTIONS_SHOWN]
     return FirstScreen(
-        status=STATUSES[record.status],
+        status=status_of(record),
         headline=headline(record),
         fleet=_fleet(source, winner, winner.cases.base) if winner and winner.cases else "",
+        lineage=lineage(record, source.prices),
         figures=_figures(source, winner, winner.cases) if winner and winner.cases else [],
         options=options_table(source, leading, title) if leading else _candidates(record),
         lists={heading: lines for heading, lines in lists.items() if lines},
     )
+
+
+def in_words(reason: str, record: Record) -> str:
+    gates = [*(each.gates for each in record.candidates), *(each.gates for each in record.options)]
+    return with_gate_words(reason, (gate.name for own in gates for gate in own))
 
 
 def headline(record: Record) -> str:
@@ -78,18 +92,21 @@ def _figures(source: ReportSource, winner: Option, cases: Cases) -> list[Figure]
         ),
         Figure(
             "Range",
-            f"{amount(cases.low.total)} to {amount(cases.high.total)}",
+            f"{amount(cases.low.total)} to {amount(cases.high.total)} {currency}",
             f"at {percent(demand.low)} to {percent(demand.high)} of that demand",
         ),
         Figure(
             "Paid in the first month",
             f"{amount(winner.cash_flow[0])} {currency}",
-            f"of {amount(sum(winner.cash_flow[:12]))} in the first year",
+            f"of {amount(sum(winner.cash_flow[:12]))} {currency} in the first year",
         ),
     ]
     costs, busy = list(source.kind.unit_costs(base).items()), base.utilization
     by_tokens = [each for each in costs if counts_tokens(source.record) and "tokens" in each[0]]
-    note = "paid by use" if busy is None else f"with the nodes {percent(busy, 2)} busy"
+    note = "paid by use"
+    if busy is not None:
+        share = f"under {percent(_IDLE)}" if busy < _IDLE else percent(busy, 2)
+        note = f"with the {source.kind.node_name}s {share} busy"
     for label, cost in by_tokens or costs[:1]:
         figures.append(Figure(label, f"{amount(cost)} {currency}", note))
     rivals = sum(option.verdict == "pass" for option in source.record.options) - 1
@@ -122,7 +139,8 @@ def options_table(source: ReportSource, shown: list[Option], title: str = "") ->
     # The bars show which ranges overlap. On a linear scale one dear option would hide that.
     axis = Axis("", [min(totals) / 1.1, max(totals) * 1.1], logarithmic=True)
     rows = [
-        cells(option_cell(each, record), outcome_cell(each, record), _cost(each, axis), each.reason)
+        cells(option_cell(each, record), outcome_cell(each, record), _cost(each, axis))
+        + cells(in_words(each.reason, record))
         for each in shown
     ]
     cost = Cell(f"{source.horizon} cost, {record.currency}", "low to high demand")
@@ -142,7 +160,8 @@ def _cost(option: Option, axis: Axis) -> Cell:
 
 def _candidates(record: Record) -> Table:
     rows = [
-        cells(result.name, verdict_cell(result.verdict), result.evidence, result.reason)
+        cells(result.name, verdict_cell(result.verdict), result.evidence)
+        + cells(in_words(result.reason, record))
         for result in record.candidates
     ]
     return Table(cells("Candidate", "Result", "Evidence", "Why"), rows, title="How far each got")
@@ -153,14 +172,17 @@ def _changes(source: ReportSource) -> Iterator[str]:
     for flip in record.flips[:FLIPS_SHOWN]:
         name = input_name(flip.input, source.prices)
         moves = "rises" if flip.flips_at > flip.current else "falls"
-        outcome = f"{flip.new_winner} wins" if flip.new_winner else "no option passes"
-        yield f"{name.label} {moves} from {name.span(flip.current, flip.flips_at)}: {outcome}."
+        # At the point itself the two are level, unless it is a whole number of years.
+        when = "" if flip.input == "costs.years" else " beyond that"
+        span = name.span(flip.current, flip.flips_at)
+        yield f"{name.label} {moves} from {span}: {flip.outcome}{when}."
     if rest := len(record.flips[FLIPS_SHOWN:]):
         yield f"And {counted(rest, 'larger change')}, listed under Sensitivity."
     if record.steady and not record.flips:
         searched = counted(len(record.steady), "input")
         yield f"None of the {searched} searched changes the winner when it moves alone."
-    yield from (f"{each.candidate}: {each.detail}" for each in record.break_even)
+    unfit = {result.name for result in record.candidates if has_wrong_target(result)}
+    yield from (f"{e.candidate}: {e.detail}" for e in record.break_even if e.candidate not in unfit)
 
 
 def _not_measured(source: ReportSource) -> Iterator[str]:
@@ -203,7 +225,8 @@ def _fleet(source: ReportSource, winner: Option, base: CaseCost) -> str:
     if base.job_hours:
         takes = f" A {kind.job_name} takes {_duration(base.job_hours[0])} at first."
     plan = fleet_plan(offer, base, source.prices, kind.node_name, kind.fleet_purpose)
-    return f"{plan} The {kind.node_name} ({node}) runs {kind.runtime(deployment)}.{takes}"
+    runs = f"The {kind.node_name} ({node}) runs {kind.runtime(deployment)}."
+    return f"{plan} {runs}{takes} {kind.fleet_note(source, winner)}".rstrip()
 
 
 def _duration(hours: float) -> str:

@@ -11,15 +11,16 @@ from rich.text import Text
 
 from chiptrial.decision.explain.wording import listed
 from chiptrial.printable import plain
+from chiptrial.report import alarms
 from chiptrial.report.source import (
     LIMITS,
     PER_REQUEST,
-    STATUSES,
     KindReport,
     at_least,
     caution,
     counts_tokens,
     gates_changed,
+    status_of,
 )
 from chiptrial.report.summary import OUTPRICED, outcome_cell
 from chiptrial.report.text import VERDICTS, amount, capital, number, words
@@ -39,6 +40,7 @@ def print_summary(record: Record, path: Path, console: Console, *, report: KindR
         _bullets("Not judged on every gate", _stops(record)),
         _bullets("What limits each capacity", _limits(record)),
         _verdict(record),
+        _bullets(alarms.HEADING, alarms.alarms(record, report)),
         _bullets("What would settle it", record.to_settle),
         _bullets("Note", [caution(record), gates_changed(record), *record.warnings]),
     ]
@@ -173,12 +175,14 @@ def _limits(record: Record) -> list[str]:
 
 
 def _verdict(record: Record) -> Table:
-    status = STATUSES[record.status]
+    status = status_of(record)
     tie = " (a tie)" if record.tied_with else ""
     headline = f"Winner: {record.winner}{tie}. {status}." if record.winner else f"{status}."
     grid = Table.grid(Column(overflow="fold"))
     grid.add_row(_text(headline, "bold"))
     grid.add_row(_text(record.why))
+    if record.proposal:
+        grid.add_row(_text("It is not in force until someone runs `chiptrial approve` on it."))
     return grid
 
 

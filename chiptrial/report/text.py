@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from chiptrial.spec.record.schema import Flip
 from chiptrial.spec.workload.gates import Verdict
 
 NOT_MEASURED = "not measured"
@@ -54,6 +55,10 @@ def size(count_bytes: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def new_winner(flip: Flip, otherwise: str = "no option passes") -> str:
+    return f"{flip.new_winner}{' (a tie)' * flip.is_tie}" if flip.new_winner else otherwise
 
 
 def words(key: str) -> str:

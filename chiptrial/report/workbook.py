@@ -19,7 +19,7 @@ from chiptrial.report.spreadsheet import (
     write_sheets,
 )
 from chiptrial.report.summary import FirstScreen, outcome_cell
-from chiptrial.report.text import commas
+from chiptrial.report.text import commas, new_winner
 from chiptrial.spec.prices.schema import Prices
 from chiptrial.spec.record.schema import Option
 
@@ -53,6 +53,7 @@ def _summary(source: ReportSource, summary: FirstScreen) -> Sheet:
     rows = [
         ["Result", f"{summary.headline}. {summary.fleet}"],
         ["Why", record.why],
+        *[["Earlier decision", summary.lineage]] * bool(summary.lineage),
         *([figure.label, f"{figure.value} {figure.note}"] for figure in summary.figures),
         *([heading, line] for heading, lines in summary.lists.items() for line in lines),
         ["Record", record.id],
@@ -103,7 +104,7 @@ def _sensitivity(source: ReportSource) -> Sheet:
     own = [Column("Now", FINE, 20), Column("Flips at", FINE, 20), Column("Then wins", width=34)]
     rows = []
     for flip in source.record.flips:
-        figures: list[Value] = [flip.current, flip.flips_at, str(flip.new_winner or "no option")]
+        figures: list[Value] = [flip.current, flip.flips_at, new_winner(flip, "no option")]
         rows.append([*described(flip.input, source.prices), *figures, flip.input])
     lead = "The nearest value of each input, the others fixed, at which the winner changes."
     return Sheet("Sensitivity", lead, [*INPUT_COLUMNS, *own, Column("Key", width=44)], rows)

@@ -1,16 +1,11 @@
 """A record's figures and curves as flat names and values, for MLflow and `dvc metrics`."""
 
-import json
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from chiptrial.project import write_whole
 from chiptrial.spec.record.results import CandidateResult, RunResult
-from chiptrial.spec.record.schema import Option, Record
-from chiptrial.tracking.records import DECISIONS_FOLDER
+from chiptrial.spec.record.schema import Record
 
-METRICS_FILE = f"{DECISIONS_FOLDER}/metrics.json"
 HEADLINES = (
     *("total_cost", "cost_per_million", "capacity_rps", "quality", "peak.latency_ms.p95"),
     *("cost.per_million_output_tokens", "generation.ttft_ms", "cost.per_job", "cost.per_run"),
@@ -34,12 +29,6 @@ _LOAD_FIGURES = {"rate_rps", "failed", "latency_ms"}
 Point = tuple[str, float, int]  # a metric's name, value and step
 
 
-def write_dvc_metrics(project: Path, record: Record) -> None:
-    outcome = {"status": record.status, "winner": str(record.winner or "none")}
-    text = json.dumps(outcome | headline_metrics(record), indent=2)
-    write_whole(project / METRICS_FILE, text + "\n")
-
-
 def headline_metrics(record: Record) -> dict[str, float]:
     figures = {"options_passing": float(sum(o.verdict == "pass" for o in record.options))}
     if record.winner is None:
@@ -51,14 +40,14 @@ def headline_metrics(record: Record) -> dict[str, float]:
 
 def candidate_metrics(record: Record, result: CandidateResult) -> dict[str, float]:
     """A figure that was not measured is left out, never logged as zero."""
-    option = best_option(record, result)
+    option = record.best_option(result.name)
     figures = {
         "capacity_rps": result.capacity_rps,
         "capacity_estimate_rps": result.capacity and result.capacity.estimate_rps,
         "quality": result.quality and result.quality.value,
         "quality_reference": result.quality and result.quality.reference,
         "compile_s": result.build and result.build.compile_s,
-        "artifact_bytes": result.build and result.build.artifact_bytes,
+        "artifact_bytes": (result.build and result.build.artifact_bytes) or None,  # 0 is unknown
         "startup_s": result.startup_s,
         "memory_bytes": result.memory_bytes,
         "score": option and option.score,
@@ -76,10 +65,6 @@ def candidate_metrics(record: Record, result: CandidateResult) -> dict[str, floa
             "cost_per_million": option.cases.base.per_million_requests,
         }
     return {name: float(x) for name, x in figures.items() if isinstance(x, int | float)}
-
-
-def best_option(record: Record, result: CandidateResult) -> Option | None:
-    return next((option for option in record.options if option.candidate == result.name), None)
 
 
 def _by_name(value: Any) -> Any:
@@ -107,15 +92,13 @@ def curves(record: Record) -> dict[str, list[Point]]:
     rates_rps = [trial.rate_rps for result in record.candidates for trial in _trials(result)]
     is_slow = any(rate < _LEAST_STEP_RPS for rate in rates_rps)
     prefix, seconds = ("curve_per_minute.", 60) if is_slow else ("curve.", 1)
+    lines = [line for result in record.candidates for line in _lines_over_time(result).values()]
+    is_short = any(len({round(at_s) for at_s, _ in line}) < len(line) for line in lines)
+    units = {"second": 1} | ({"ms": 1000} if is_short else {})  # steps are whole numbers
     return {
-        each.name: [*_load(each, prefix, seconds), *_over_time(each)] for each in record.candidates
+        each.name: [*_load(each, prefix, seconds), *_over_time(each, units)]
+        for each in record.candidates
     }
-
-
-def main_curves(points: list[Point]) -> list[str]:
-    """The metrics to chart first: the p95 under load, or else whatever there is."""
-    names = list(dict.fromkeys(name for name, _, _ in points))
-    return [name for name in names if name.endswith(".latency_ms.p95")] or names
 
 
 def _trials(result: CandidateResult) -> list[RunResult]:
@@ -125,15 +108,22 @@ def _trials(result: CandidateResult) -> list[RunResult]:
 
 def _load(result: CandidateResult, prefix: str, seconds: int) -> Iterator[Point]:
     for trial in _trials(result):
-        for name, value in flattened(trial.model_dump(include=_LOAD_FIGURES), prefix).items():
+        of_tokens = {name: each.value for name, each in trial.token_intervals_ms.items()}
+        figures = trial.model_dump(include=_LOAD_FIGURES) | of_tokens
+        for name, value in flattened(figures, prefix).items():
             yield name, value, round(trial.rate_rps * seconds)
 
 
-def _over_time(result: CandidateResult) -> Iterator[Point]:
-    """The step is the seconds into the run."""
-    lines = {"curve_by_second.rate_rps": result.edge.timeline} if result.edge else {}
+def _lines_over_time(result: CandidateResult) -> dict[str, list[tuple[float, float]]]:
+    lines = {"rate_rps": result.edge.timeline} if result.edge else {}
     if training := result.training:
         for number, seed in enumerate(training.seeds, 1):
-            lines[f"curve_by_second.{training.metric}.run_{number}"] = seed.curve
-    for name, line in lines.items():
-        yield from ((name, value, round(at_s)) for at_s, value in line)
+            lines[f"{training.metric}.run_{number}"] = seed.curve
+    return lines
+
+
+def _over_time(result: CandidateResult, units: dict[str, int]) -> Iterator[Point]:
+    """The step is the time into the run."""
+    for name, line in _lines_over_time(result).items():
+        for unit, scale in units.items():
+            yield from ((f"curve_by_{unit}.{name}", y, round(at_s * scale)) for at_s, y in line)

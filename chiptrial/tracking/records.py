@@ -13,11 +13,12 @@ from chiptrial.spec.evidence.schema import Evidence, candidate_folder, read_evid
 from chiptrial.spec.files.yaml_file import read_yaml
 from chiptrial.spec.files.yaml_syntax import yaml_text
 from chiptrial.spec.prices.schema import Prices
+from chiptrial.spec.record.schema import DECISIONS_FOLDER as DECISIONS_FOLDER
 from chiptrial.spec.record.schema import FORMAT_VERSION, Decision, Provenance, Record, RecordContext
 from chiptrial.spec.workload.schema import Workload
+from chiptrial.tracking.approvals import workload_approvals
 from chiptrial.tracking.sealing import DECISION_FILE, blank_id, file_hashes, fill_in_id, id_of
 
-DECISIONS_FOLDER = "decisions"
 WORKLOAD_FILE = "workload.yaml"
 PRICES_FILE = "prices.yaml"
 EVIDENCE_FOLDER = "evidence"
@@ -92,7 +93,15 @@ def record_folders(records: Path) -> list[Path]:
 
 
 def decision_in_force(project: Path, name: str) -> StoredRecord | None:
-    """The newest record of a workload that was not stopped early."""
+    """The one that was approved last, or the latest while the workload has no approval."""
+    approvals = workload_approvals(home := project / DECISIONS_FOLDER / name)
+    if not approvals.are_used:
+        return latest_decision(project, name)
+    return read_record(home / approvals.in_force) if approvals.in_force else None
+
+
+def latest_decision(project: Path, name: str) -> StoredRecord | None:
+    """The newest record of a workload that was not stopped early. It may be a proposal."""
     for folder in reversed(record_folders(project / DECISIONS_FOLDER / name)):
         record, _ = read_decision(folder)
         if record.status != "partial":

@@ -1,21 +1,25 @@
 """The descriptions that a reviewer reads in MLflow, in its Markdown."""
 
+import datetime
 import json
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from urllib.parse import quote, urlencode
 
 from chiptrial.printable import plain
+from chiptrial.report import alarms, excerpts
+from chiptrial.report.blocks import Cell
+from chiptrial.report.source import ReportSource, caution
+from chiptrial.report.summary import in_words
 from chiptrial.spec.record.results import CandidateResult
 from chiptrial.spec.record.schema import Record
-from chiptrial.tracking.figures import best_option
 
-LATEST = "Latest decision: "
 # Without it, MLflow shows a new visitor its pages for tracing, which list no runs.
 _RUNS_VIEW = "workflowType=machine_learning"
 _MAX_CHARACTERS = 4900  # of an experiment's tag; a run's may be longer
 _CANDIDATES_SHOWN = 12
+_PAGES = {"Compare the candidates": excerpts.COMPARISON, "Curves": excerpts.CURVES}
 
 
 @dataclass(frozen=True)
@@ -24,9 +28,9 @@ class MlflowLinks:
 
     experiment_id: str
     run_id: str
-    children: Mapping[str, str]  # each candidate's run id
+    children: Mapping[str, str] = field(default_factory=dict)  # each candidate's run id
     measured: Sequence[str] = ()
-    charted: Sequence[str] = ()  # metrics
+    pages: Collection[str] = ()  # the excerpts that the run has
     prefect_url: str | None = None
     previous_run_id: str | None = None
 
@@ -38,26 +42,20 @@ class MlflowLinks:
         return f"#/experiments/{self.experiment_id}/runs?{_RUNS_VIEW}"
 
     @property
-    def report(self) -> str:
-        return self.run(self.run_id, "/artifacts/record/report.html")
+    def to_read(self) -> dict[str, str]:
+        """By their words."""
+        paths = {"Open the report": "record/report.html"}
+        paths |= {text: name for text, name in _PAGES.items() if name in self.pages}
+        return {text: self.run(self.run_id, f"/artifacts/{path}") for text, path in paths.items()}
 
     @property
-    def comparison(self) -> str | None:
+    def all_metrics(self) -> str | None:
         """Of those measured, since its plots offer only the metrics that every run has."""
-        return f"#/compare-runs?{self._query()}" if len(self.measured) > 1 else None
-
-    @property
-    def chart(self) -> str | None:
-        if not self.charted or not self.measured:
-            return None
-        keys = self._query(metric=self.charted[0], plot_metric_keys=self.charted)
-        return f"#/metric?{keys}&x_axis=step&show_point=true"
-
-    def _query(self, **more: object) -> str:
         runs = [self.children[name] for name in self.measured]
-        keys = {"runs": runs, "experiments": [self.experiment_id], **more}
+        keys = {"runs": runs, "experiments": [self.experiment_id]}
         texts = {key: json.dumps(value, separators=(",", ":")) for key, value in keys.items()}
-        return f"{urlencode(texts, quote_via=quote)}&{_RUNS_VIEW}"
+        query = f"{urlencode(texts, quote_via=quote)}&{_RUNS_VIEW}"
+        return f"#/compare-runs?{query}" if len(runs) > 1 else None
 
 
 def run_name(record: Record) -> str:
@@ -68,74 +66,73 @@ def run_name(record: Record) -> str:
     return f"{outcome} ({what}, {record.context.created_at:%Y-%m-%d %H:%M})"
 
 
-def experiment_note(record: Record, links: MlflowLinks) -> str:
-    """It starts with plain words, since the front page shows it as it is written."""
-    urls = {
-        "Open the report": links.report,
-        "Summary": links.run(links.run_id),
-        "Compare the candidates": links.comparison,
-        "Curves": links.chart,
-        "All runs": links.table,
-    }
-    return _fitted([f"{LATEST}{_headline(record)}. {_linked(urls)}"])
+def progress_note(doing: str, links: MlflowLinks | None = None) -> str:
+    """It stays true if the run is killed. A parent's links to its candidates."""
+    now = datetime.datetime.now(datetime.UTC)
+    children = (
+        {escaped(name): links.run(id_) for name, id_ in links.children.items()} if links else {}
+    )
+    return fitted([f"**No result yet.** At {now:%H:%M:%S} UTC: {escaped(doing)}", linked(children)])
 
 
-def evaluation_note(record: Record, links: MlflowLinks) -> str:
-    old = record.supersedes
-    urls = {
-        "Open the report": links.report,
-        "Compare the candidates": links.comparison,
-        "Curves": links.chart,
+def evaluation_note(source: ReportSource, links: MlflowLinks) -> str:
+    record, old = source.record, source.record.supersedes
+    urls = links.to_read | {
         "Previous decision": links.previous_run_id and links.run(links.previous_run_id),
+        "All metrics": links.all_metrics,
         "Prefect run": links.prefect_url,
     }
     parts = [
-        _linked(urls),  # first, since MLflow fades out the third line and takes no click there
-        f"**{_headline(record)}**",
-        _plain(record.why),
-        _candidates(record, links),
-        old and f"**Supersedes {old.id}.** {_plain(old.why)}",
+        linked(urls),  # first, since MLflow fades out the third line and takes no click there
+        f"**{headline(record)}**",
+        caution(record),
+        escaped(record.why),
+        *(f"**{alarms.HEADING}:** {escaped(e)}" for e in alarms.alarms(record, source.kind)),
+        _candidates(source, links),
+        old
+        and f"**{'Would supersede' if record.proposal else 'Supersedes'} {old.id}.** "
+        + escaped(old.why),
         record.reproduces and f"**Reproduces {record.reproduces}**, and supersedes nothing.",
-        *(f"To settle: {_plain(each)}" for each in record.to_settle),
+        *(f"To settle: {escaped(in_words(each, record))}" for each in record.to_settle),
     ]
-    return _fitted([part for part in parts if part])
+    return fitted([part for part in parts if part])
 
 
 def candidate_note(record: Record, result: CandidateResult, links: MlflowLinks) -> str:
-    option = best_option(record, result)
+    option = record.best_option(result.name)
     parts = [
-        f"**{_words(result.verdict).capitalize()}.** {_plain(result.reason)}",
-        option and f"On {_plain(option.offer)}: {_plain(option.reason)}",
-        _linked({"Open the report": links.report, "Compare the candidates": links.comparison}),
+        linked(links.to_read | {"The decision": links.run(links.run_id)}),
+        f"**{_words(result.verdict).capitalize()}.** {escaped(in_words(result.reason, record))}",
+        option and f"On {escaped(option.offer)}: {escaped(in_words(option.reason, record))}",
     ]
-    return _fitted([part for part in parts if part])
+    return fitted([part for part in parts if part])
 
 
-def _linked(urls: Mapping[str, str | None]) -> str:
+def linked(urls: Mapping[str, str | None]) -> str:
     return " · ".join(f"[{text}]({url})" for text, url in urls.items() if url)
 
 
-def _headline(record: Record) -> str:
+def headline(record: Record) -> str:
     status = _words(record.status)
-    return _plain(f"{record.winner} wins ({status})" if record.winner else status.capitalize())
+    return escaped(f"{record.winner} wins ({status})" if record.winner else status.capitalize())
 
 
-def _candidates(record: Record, links: MlflowLinks) -> str:
-    rows = [f"| Candidate | Verdict | Best offer | Base cost, {record.currency} |", "|-|-|-|-:|"]
-    for result in record.candidates[:_CANDIDATES_SHOWN]:
-        option = best_option(record, result)
-        cells = (
-            f"[{_plain(result.name)}]({links.run(links.children[result.name])})",
-            _words(result.verdict),
-            _plain(option.offer) if option else "",
-            f"{option.cases.base.total:,.0f}" if option and option.cases else "",
-        )
-        rows.append(f"| {' | '.join(cells)} |")
-    rest = len(record.candidates[_CANDIDATES_SHOWN:])
-    return "\n".join(rows) + (f"\n\nThe report has {rest} more." if rest else "")
+def _candidates(source: ReportSource, links: MlflowLinks) -> str:
+    table = excerpts.comparison(source)
+    rule = ["---:" if at in table.numeric else "---" for at in range(len(table.head))]
+    rows = [list(map(_cell, table.head)), rule]  # MLflow takes no rule of a single dash
+    for name, *rest in table.rows[:_CANDIDATES_SHOWN]:
+        rows.append([f"[{_cell(name)}]({links.run(links.children[name.text])})", *map(_cell, rest)])
+    left_out = len(table.rows[_CANDIDATES_SHOWN:])
+    more = f"\n\nThe comparison has {left_out} more." if left_out else ""
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows) + more
 
 
-def _fitted(parts: list[str]) -> str:
+def _cell(cell: Cell) -> str:
+    return escaped(f"{cell.text} ({cell.note})" if cell.note else cell.text)
+
+
+def fitted(parts: list[str]) -> str:
     """Whole paragraphs are dropped from the end, so that no link is cut in two."""
     while len(parts) > 1 and len("\n\n".join(parts)) > _MAX_CHARACTERS:
         parts = parts[:-1]
@@ -146,7 +143,7 @@ def _words(value: str) -> str:
     return value.replace("_", " ")
 
 
-def _plain(text: str) -> str:
+def escaped(text: str) -> str:
     """A reason may quote a compiler, whose words are not Markdown."""
     escaped = re.sub(r"([\\`*_\[\]|#])", r"\\\1", plain(text))
     return escaped.replace("<", "&lt;")

@@ -1,5 +1,6 @@
 """Logs an evaluation to MLflow: a parent run, a child for each candidate, and the record."""
 
+import contextlib
 import json
 import logging
 import re
@@ -10,15 +11,21 @@ from typing import Any
 
 from chiptrial.disk import disk_problem
 from chiptrial.errors import InputError
+from chiptrial.kinds import Kind
 from chiptrial.masking import cause_of, redacted
 from chiptrial.printable import as_text
-from chiptrial.project import folder_id
+from chiptrial.project import folder_id, project_lock
+from chiptrial.report.excerpts import excerpts
+from chiptrial.report.source import ReportSource
+from chiptrial.spec.candidate import Candidate
 from chiptrial.spec.portable import portable
 from chiptrial.spec.record.results import CandidateResult
 from chiptrial.spec.record.schema import ModelInfo, Record, RecordContext
 from chiptrial.spec.workload.schema import Workload
 from chiptrial.tracking import figures, mlflow_store, records, run_notes
+from chiptrial.tracking.approvals import Approval
 from chiptrial.tracking.figures import Point
+from chiptrial.tracking.marks import OUR_EXPERIMENT_NOTES, Mark, Marks
 from chiptrial.version import __version__
 
 log = logging.getLogger(__name__)
@@ -26,6 +33,7 @@ log = logging.getLogger(__name__)
 _NOTE_TAG = "mlflow.note.content"
 _EVALUATIONS = "tags.`chiptrial.kind` = 'evaluation'"
 _FOLDER_TAG = "chiptrial.folder"
+_PAGES_TAG = "chiptrial.pages"
 _MAX_VALUE_CHARACTERS = 6000
 
 
@@ -34,6 +42,8 @@ class Experiment:
 
     def __init__(self, project: Path, name: str) -> None:
         self.project, self.name = project, name
+        self.home = project / records.DECISIONS_FOLDER / name
+        self._opened_ms = int(time.time() * 1000)
         self.is_embedded = mlflow_store.outside_uri() is None
         self.client = mlflow_store.open_client(project)
         self.id = self._open()
@@ -64,10 +74,10 @@ class Experiment:
     ) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
-        now_ms = int(time.time() * 1000)
+        at_ms = self._opened_ms  # with one time, a point that is sent again is stored once
         self.client.log_batch(
             run_id,
-            metrics=[Metric(_key(name), value, now_ms, step) for name, value, step in points],
+            metrics=[Metric(_key(name), value, at_ms, step) for name, value, step in points],
             params=[Param(*pair) for pair in _texts(params or {}).items()],
             tags=[RunTag(*pair) for pair in _texts(tags or {}).items()],
         )
@@ -87,7 +97,7 @@ class Experiment:
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
             ours = mlflow_store.artifact_location(self.project, self.name)
-            tags = {"mlflow.experimentKind": "custom_model_development"}  # opens on the runs
+            tags = {"mlflow.experimentKind": "custom_model_development"}  # of runs, not traces
             location = ours if self.is_embedded else None
             return str(self.client.create_experiment(name, location, tags))
         if experiment.lifecycle_stage == "deleted":
@@ -123,6 +133,20 @@ def open_experiment(project: Path, name: str) -> Experiment:
         raise _refusal(error, project) from None
 
 
+def catch_up(project: Path, name: str) -> list[str]:
+    """Between runs, give MLflow the records and approvals that it lacks. A run sees to its own."""
+
+    def do_not_wait() -> None:
+        raise BlockingIOError
+
+    with contextlib.suppress(BlockingIOError), project_lock(project, do_not_wait):
+        experiment = open_experiment(project, name)
+        logged = list(log_missing_records(experiment))
+        mark_decisions(experiment)
+        return logged
+    return []
+
+
 def log_missing_records(experiment: Experiment) -> Iterator[str]:
     """Log each record whose run was cut short, and yield its id.
 
@@ -131,8 +155,8 @@ def log_missing_records(experiment: Experiment) -> Iterator[str]:
     """
     runs = {run.info.run_id: run for run in experiment.runs(_EVALUATIONS, deleted_too=True)}
     logged = {run.data.tags.get("record") for run in runs.values() if run.info.status == "FINISHED"}
-    folders = experiment.project / records.DECISIONS_FOLDER / experiment.name
-    for folder in records.record_folders(folders):
+    is_any_new = False
+    for folder in records.record_folders(experiment.home):
         if folder.name in logged:
             continue
         try:
@@ -144,14 +168,55 @@ def log_missing_records(experiment: Experiment) -> Iterator[str]:
         if stored.record.id in logged or (own and own.info.lifecycle_stage == "deleted"):
             continue
         if own or experiment.is_embedded:
-            run_id = own and own.info.run_id
+            run_id, is_any_new = own and own.info.run_id, True
             tracker = Tracker(experiment, stored.workload, stored.record.context, run_id)
-            tracker.log_record(stored.record, folder)
+            tracker.log_unmarked(stored.record, folder)
             yield stored.record.id
+    if is_any_new:
+        mark_decisions(experiment)
+
+
+def mark_decisions(experiment: Experiment) -> None:
+    """Make each decision's run, and the experiment, say what is in force."""
+    client, found = experiment.client, experiment.runs(_EVALUATIONS)
+    runs = {run.data.tags["record"]: run for run in found if "record" in run.data.tags}
+    links = {
+        record_id: run_notes.MlflowLinks(
+            experiment.id, run.info.run_id, pages=run.data.tags.get(_PAGES_TAG, "").split()
+        )
+        for record_id, run in runs.items()
+    }
+    marks = Marks(experiment.home, links)
+    for record in (each for each in marks.decisions.values() if each.id in runs):
+        later = runs[record.id].data.tags.get("superseded_by")
+        # On a team's server, another checkout may know of a record that this one has yet to pull.
+        if not later or later in marks.decisions or experiment.is_embedded:
+            _mark(experiment, runs[record.id], marks.of(record), marks.approvals.of(record.id))
+    # The description is left alone once someone has written their own.
+    old, new = client.get_experiment(experiment.id).tags.get(_NOTE_TAG), marks.experiment_note()
+    if new and new != old and (not old or old.startswith(OUR_EXPERIMENT_NOTES)):
+        client.set_experiment_tag(experiment.id, _NOTE_TAG, new)
+
+
+def _mark(experiment: Experiment, run: Any, mark: Mark, approvals: list[Approval]) -> None:
+    client, run_id, present = experiment.client, run.info.run_id, run.data.tags
+    wanted = {
+        "mlflow.runName": mark.name(run.info.run_name),
+        _NOTE_TAG: mark.note(present.get(_NOTE_TAG, "")),
+        "superseded_by": mark.superseded_by,
+        "approved_by": ", ".join(dict.fromkeys(each.approver for each in approvals)) or None,
+    }
+    changed = {key: value for key, value in wanted.items() if value != present.get(key)}
+    for file in (file for each in approvals for file in each.files) if changed else ():
+        client.log_artifact(run_id, str(file), "approvals")
+    for key in (key for key, value in changed.items() if value is None):
+        client.delete_tag(run_id, key)
+    if any(changed.values()):
+        experiment.log(run_id, tags=changed)
 
 
 class Tracker:
-    """Making one opens the parent run, so that the gates' hash is logged before any measuring."""
+    """Making one opens the runs, so that the gates' hash is logged before any measuring."""
 
     def __init__(
         self,
@@ -159,26 +224,52 @@ class Tracker:
         workload: Workload,
         context: RecordContext,
         run_id: str | None = None,
+        validations: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         self._experiment, self._client, self._is_logged = experiment, experiment.client, False
         try:
             self.run_id = self._resume(run_id) if run_id else self._start(workload, context)
+            self._children = {
+                each.name: self._start_child(each, context)
+                for each in portable(workload).candidates
+            }
+            self._log_validations(validations or {})
         except Exception as error:
             raise _refusal(error, experiment.project) from None
 
+    def log_progress(self, stage: str, candidate: str | None, doing: str) -> None:
+        """For a reviewer who looks in while it measures. Figures wait until they are judged."""
+        if child := self._children.get(candidate or ""):
+            note = run_notes.progress_note(f"{stage}, {doing}")
+            self._experiment.log(child, tags={"stage": stage, _NOTE_TAG: note})
+        links = run_notes.MlflowLinks(self._experiment.id, self.run_id, self._children)
+        note = run_notes.progress_note(", ".join(filter(None, [candidate, stage, doing])), links)
+        self._experiment.log(self.run_id, tags={"stage": stage, _NOTE_TAG: note})
+
+    def _log_validations(self, validations: Mapping[str, Mapping[str, Any]]) -> None:
+        """Great Expectations' results, by the key of the dataset that each is of."""
+        for key, result in validations.items():
+            self._client.log_dict(self.run_id, result, f"expectations/{key}.json")
+            met = "{successful_expectations} of {evaluated_expectations} met"
+            tags = {f"expectations.{key}": met.format(**result["statistics"])}
+            self._experiment.log(self.run_id, tags=tags)
+
     def log_record(self, record: Record, folder: Path, prefect_url: str | None = None) -> None:
-        child = {"chiptrial.kind": "candidate", "mlflow.parentRunId": self.run_id}
-        children = {
-            each.name: self._experiment.start(each.name, _context_of(record, each), child)
-            for each in record.candidates
-        }
-        lines, old = figures.curves(record), record.supersedes
+        """It may be called again after a failure."""
+        self.log_unmarked(record, folder, prefect_url)
+        if record.is_a_decision:
+            mark_decisions(self._experiment)
+
+    def log_unmarked(self, record: Record, folder: Path, prefect_url: str | None = None) -> None:
+        workload, prices = records.read_inputs(folder)
+        source = ReportSource.of(record, workload, prices, Kind.of(workload).report)
+        lines, old, pages = figures.curves(record), record.supersedes, excerpts(source)
         links = run_notes.MlflowLinks(
             experiment_id=self._experiment.id,
             run_id=self.run_id,
-            children=children,
+            children=self._children,
             measured=[each.name for each in record.candidates if each.evidence == "measured"],
-            charted=figures.main_curves([point for each in lines.values() for point in each]),
+            pages=pages,
             prefect_url=prefect_url,
             previous_run_id=self._run_of(old.id) if old else None,
         )
@@ -188,6 +279,7 @@ class Tracker:
         tags = {
             "record": record.id,
             "status": record.status,
+            "stage": "done",
             "winner": record.winner or "none",
             "supersedes": old and old.id,
             "changed": ", ".join(sorted(kinds)) or None,
@@ -195,23 +287,27 @@ class Tracker:
             "experiment": record.experiment,
             "prefect_flow_run_id": record.provenance.prefect_flow_run_id,
             "mlflow.runName": run_notes.run_name(record),
-            _NOTE_TAG: run_notes.evaluation_note(record, links),
+            _PAGES_TAG: " ".join(pages),
+            _NOTE_TAG: run_notes.evaluation_note(source, links),
         }
         self._experiment.log(
             self.run_id, tags=tags, points=_points(figures.headline_metrics(record))
         )
         self._client.log_artifacts(self.run_id, str(folder), "record")
-        if links.previous_run_id:
-            self._client.set_tag(links.previous_run_id, "superseded_by", record.id)
-        if record.is_a_decision:
-            self._mark_as_latest(record, links)
+        for name, page in pages.items():
+            self._client.log_text(self.run_id, page, name)
         self._client.set_terminated(self.run_id)
         self._is_logged = True
 
     def give_up(self, status: str) -> None:
-        """End a run that got no record."""
-        if not self._is_logged:
-            self._client.set_terminated(self.run_id, status)
+        """End the runs that got no record."""
+        for run_id in [] if self._is_logged else [*self._children.values(), self.run_id]:
+            self._client.set_terminated(run_id, status)
+
+    def _start_child(self, candidate: Candidate, context: RecordContext) -> str:
+        tags = {"chiptrial.kind": "candidate", "mlflow.parentRunId": self.run_id}
+        tags |= {"stage": "waiting", _NOTE_TAG: run_notes.progress_note("waiting for its turn")}
+        return self._experiment.start(candidate.name, _context_of(context, candidate), tags)
 
     def _start(self, workload: Workload, context: RecordContext) -> str:
         name = f"{workload.name} {context.created_at:%Y-%m-%d %H:%M} ({context.profile})"
@@ -237,7 +333,7 @@ class Tracker:
         links: run_notes.MlflowLinks,
         curve: list[Point],
     ) -> None:
-        option, run_id = figures.best_option(record, result), links.children[result.name]
+        option, run_id = record.best_option(result.name), links.children[result.name]
         environment = {
             "host": result.host and result.host.model_dump(),
             "versions": result.build and result.build.versions,
@@ -247,6 +343,7 @@ class Tracker:
             "record": record.id,
             "candidate": result.name,
             "verdict": result.verdict,
+            "stage": "done",
             "wins": "yes" if record.winner and record.winner.candidate == result.name else "no",
             "evidence": result.evidence,
             "offer": option and option.offer,
@@ -257,13 +354,6 @@ class Tracker:
         settings = result.deployment.model_dump(exclude={"model"})
         self._experiment.log(run_id, settings | environment, outcome, points)
         self._client.set_terminated(run_id)
-
-    def _mark_as_latest(self, record: Record, links: run_notes.MlflowLinks) -> None:
-        # The description is left alone once someone has written their own.
-        note = self._client.get_experiment(self._experiment.id).tags.get(_NOTE_TAG)
-        if not note or note.startswith(run_notes.LATEST):
-            note = run_notes.experiment_note(record, links)
-            self._client.set_experiment_tag(self._experiment.id, _NOTE_TAG, note)
 
 
 def _refusal(error: Exception, project: Path) -> InputError:
@@ -279,9 +369,9 @@ def _points(metrics: Mapping[str, float]) -> list[Point]:
     return [(name, value, 0) for name, value in metrics.items()]
 
 
-def _context_of(record: Record, result: CandidateResult) -> RecordContext:
-    """With the model that this candidate served. An endpoint's own has no commit that we know."""
-    model, own = record.context.model_of(result.name), result.deployment.model
-    if own and result.name not in record.context.own_models:
+def _context_of(context: RecordContext, candidate: Candidate) -> RecordContext:
+    """With the model that this candidate serves. An endpoint's own has no commit that we know."""
+    model, own = context.model_of(candidate.name), candidate.deployment().model
+    if own and candidate.name not in context.own_models:
         model = ModelInfo(id=own.id, revision=own.revision or "not stated", commit="not known")
-    return record.context.model_copy(update={"model": model})
+    return context.model_copy(update={"model": model})

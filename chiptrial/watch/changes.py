@@ -166,7 +166,9 @@ def _change(kind: ChangeKind, place: Place, old: Any, new: Any) -> Change:
         detail = "was removed"
     else:
         detail = f"went from {_shown(old)} to {_shown(new)}"
-    return Change(kind=kind, input=name, detail=f"{name} {detail}.")
+    are_numbers = {type(old), type(new)} <= {int, float}
+    numbers = {"before": old, "after": new} if are_numbers else {}
+    return Change(kind=kind, input=name, detail=f"{name} {detail}.", **numbers)
 
 
 def _shown(value: Any) -> str:

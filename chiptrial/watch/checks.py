@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
+from chiptrial.decision.explain.wording import sentence
 from chiptrial.errors import InputError
+from chiptrial.inputs.traces.outcomes import Outcomes
 from chiptrial.inputs.traces.reading import read_trace
 from chiptrial.preflight import Inputs, read_inputs
 from chiptrial.spec.evidence.schema import METHOD_VERSION
@@ -21,10 +23,14 @@ from chiptrial.spec.profiles import PROFILES, ProfileName
 from chiptrial.spec.record.schema import Change, Record, RunCause
 from chiptrial.spec.workload.reading import TrialSpec
 from chiptrial.spec.workload.schema import Workload
-from chiptrial.tracking.records import StoredRecord, decision_in_force, folder_of
+from chiptrial.stats.load_gates import bounds_of
+from chiptrial.tracking.approvals import workload_approvals
+from chiptrial.tracking.records import StoredRecord, folder_of, latest_decision
 from chiptrial.tracking.registered_models import with_registered_model
 from chiptrial.trial.context import open_context
 from chiptrial.watch.changes import Snapshot, changes_between, describe_changes, needs_a_trial
+from chiptrial.watch.events import deliver
+from chiptrial.watch.service import MissedGate, announce_missed, read_service
 from chiptrial.watch.sources import read_sources
 from chiptrial.watch.superseding import snapshot_of
 from chiptrial.watch.traffic import read_traffic
@@ -37,7 +43,7 @@ MAX_ATTEMPTS = 3  # at a change whose run leaves a candidate unfinished
 
 @dataclass
 class Finding:
-    """With no changes and no errors, the decision stands."""
+    """With no changes, no errors and no gate missed, the decision stands."""
 
     path: Path
     name: str
@@ -45,12 +51,21 @@ class Finding:
     changes: list[Change] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)  # each a source that could not be read
     notes: list[str] = field(default_factory=list)
+    missed: list[MissedGate] | None = None  # by the service in its log, if that was read
     needs_a_trial: bool = True
     was_on_ray: bool = False
     was_rented: bool = False
     race: bool = False
     only: list[str] = field(default_factory=list)
     run_cause: RunCause = field(default_factory=lambda: RunCause(attempt=1))
+
+    def announce_missed(self, project: Path, to_prefect: bool) -> None:
+        if self.missed is not None:
+            self.errors += announce_missed(project, self.name, self.missed, to_prefect)
+
+    def deliver_notices(self, project: Path) -> None:
+        if (refusal := deliver(project)) and refusal not in self.errors:
+            self.errors.append(refusal)
 
     @contextlib.contextmanager
     def noting_errors(self) -> Iterator[None]:
@@ -68,13 +83,13 @@ def check_workload(
     first_profile: ProfileName,
     first_race: bool = False,
 ) -> Finding:
-    """The decision in force is the only memory, so a change stays until a record has taken it."""
+    """The latest decision is the only memory, so a change stays until a record has taken it."""
     finding = Finding(path, str(path), profile or first_profile, race=first_race)
     with finding.noting_errors():
         inputs = read_inputs(path)
         finding.name = inputs.spec.workload.name
         finding.errors += inputs.data.unreachable  # a run would use its cache; nothing was seen
-        stored = decision_in_force(project, finding.name)
+        stored = latest_decision(project, finding.name)
         if stored is None:
             detail = "It has no decision yet."
             finding.changes = [Change(kind="workload", input="name", detail=detail)]
@@ -85,7 +100,15 @@ def check_workload(
             finding.was_on_ray = bool(stored.record.sources and stored.record.sources.on_ray)
             finding.was_rented = bool(stored.record.sources and stored.record.sources.rented)
             _compare(finding, inputs, stored, project)
+            _note_approvals(finding, stored.record, project)
     return finding
+
+
+def _note_approvals(finding: Finding, latest: Record, project: Path) -> None:
+    approvals = workload_approvals(folder_of(project, latest).parent)
+    finding.notes += map(sentence, approvals.problems)
+    if not finding.changes and approvals.standing(latest.id, latest.id) == "proposal":
+        finding.notes.append(f"The proposal {latest.id} still waits for `chiptrial approve`.")
 
 
 def _compare(finding: Finding, inputs: Inputs, stored: StoredRecord, project: Path) -> None:
@@ -169,12 +192,16 @@ def _logged_demand(
         problem = "is for an online workload. Remove it."
         raise InputError(spec.file.problem(["watch", "traffic"], problem))
     demand = in_force or cast(Demand, spec.workload.demand)
-    trace = read_trace(spec.locate(rule.log), rule.time_column, rule.time_unit)
+    slo = spec.workload.gates.slo
+    outcomes = Outcomes(rule, {bound.metric for bound in bounds_of(slo)})
+    trace = read_trace(spec.locate(rule.log), rule.time_column, rule.time_unit, outcomes)
+    service = read_service(trace, rule, slo)
+    finding.missed = service.missed
     flips = stored.record.triggers if demand == stored.workload.demand else []
     now_s = datetime.datetime.now(datetime.UTC).timestamp()
     logged = read_traffic(trace, rule, demand, flips, now_s)
     finding.notes += [f"{rule.log}: {note}" for note in trace.notes]
-    finding.notes += filter(None, [logged.note])
+    finding.notes += filter(None, [logged.note, *service.notes])
     return logged.demand
 
 
@@ -183,8 +210,11 @@ def check_lines(finding: Finding, record: Record | None) -> list[str]:
     lines = []
     if finding.changes:
         lines.append(describe_changes(finding.changes))
-    elif not finding.errors:
+    elif not (finding.errors or finding.missed):
         lines.append("No change.")
+    if finding.missed:
+        lines += [f"Alert: {each.detail}" for each in finding.missed]
+        lines.append("`chiptrial audit` compares the service with the record that chose it.")
     if record:
         lines.append(f"{_outcome(record)} Record: {folder_of(Path(), record)}")
     lines += [f"Note: {note}" for note in finding.notes]
@@ -193,6 +223,9 @@ def check_lines(finding: Finding, record: Record | None) -> list[str]:
 
 
 def _outcome(record: Record) -> str:
+    if record.proposal:
+        outcome = f"{record.winner} ({record.status})" if record.winner else "no option passes"
+        return f"Proposal: {outcome}. It is not in force until it is approved."
     if record.winner is None:
         return "No option passes."
     old = record.supersedes

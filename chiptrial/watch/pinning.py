@@ -3,6 +3,7 @@
 import logging
 import shlex
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,8 @@ def write_pinned(
             candidate["python"] = str(base / Path(candidate["python"]).expanduser())
     tree |= {"candidates": [*tree["candidates"].values()], "prices": _PRICES}
     tree.pop("watch", None)
+    for at in stored.workload.datasets:  # these rows met the suite as it was then
+        _at(tree, at).pop("expectations", None)
     if (growth := tree["demand"]["growth_per_year"]) > 1:  # bare, it would be taken for a slip
         tree["demand"]["growth_per_year"] = f"{100 * growth:.12g}%"
     prices = stored.prices.model_dump(mode="json", exclude_none=True)
@@ -167,7 +170,12 @@ def _check_model(spec: TrialSpec, pinned: ModelInfo, project: Path, remedy: str)
         )
 
 
-def _set(tree: Any, place: Place, value: str) -> None:
-    for key in place[:-1]:
+def _at(tree: Any, place: Sequence[str | int]) -> Any:
+    for key in place:
         tree = tree[int(key) if isinstance(tree, list) else key]
+    return tree
+
+
+def _set(tree: Any, place: Place, value: str) -> None:
+    tree = _at(tree, place[:-1])
     tree[int(place[-1]) if isinstance(tree, list) else place[-1]] = value

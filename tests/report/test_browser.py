@@ -1,17 +1,17 @@
-"""report.html in a real browser: from a file, on a phone, on paper and inside MLflow."""
+"""report.html in a real browser: from a file, on a phone and on paper."""
 
-import re
 import shutil
 import subprocess
 
 import pytest
 
-from chiptrial.processes import Child, free_port, module_command
 from support.browser import DESKTOP, PHONE, chromium
 from support.reports import AWKWARD_TEXT, crowded_trial, trial, troubled_trial, written
+from support.stored import KINDS, decided_again, evidence_of
 
 pytestmark = pytest.mark.heavy
 
+A4 = {"width": 703, "height": 1000}  # less its margins
 SUBJECTS = {
     "provisional": trial,
     "no winner": lambda: trial("no_winner"),
@@ -90,30 +90,65 @@ def test_on_paper_the_first_screen_is_one_page_nothing_is_cut_and_each_page_warn
     assert "Also note" in pages[0]
     assert reported[0].context.dataset.sha256 in text
     page.emulate_media(media="print")
-    page.set_viewport_size({"width": 703, "height": 1000})  # A4 less its margins
-    assert page.evaluate("document.documentElement.scrollWidth") <= 703 + 4
+    page.set_viewport_size(A4)
+    assert page.evaluate("document.documentElement.scrollWidth") <= A4["width"] + 4
 
 
-def test_it_shows_inside_mlflows_artifact_view(page, tmp_path):
-    from mlflow import MlflowClient
+@pytest.fixture(scope="module")
+def kinds(tmp_path_factory):
+    """Each record has one before it, so that its first screen is at its longest."""
+    folder, found = tmp_path_factory.mktemp("kinds"), {}
+    for kind in KINDS:
+        source = evidence_of(kind, folder)
+        decided_again(folder / f"{kind}-project", source, hourly=0.7)
+        found[kind] = decided_again(folder / f"{kind}-project", source)
+    return found
 
-    store, reported = f"sqlite:///{tmp_path}/mlflow.db", trial()
-    client = MlflowClient(store)
-    experiment = client.create_experiment("report", (tmp_path / "artifacts").as_uri())
-    run = client.create_run(experiment).info.run_id
-    client.log_artifacts(run, written(reported, tmp_path / "record"), "record")
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
-    server = module_command("mlflow", "server", "--host", "127.0.0.1", "--port", port)
-    env = {"MLFLOW_BACKEND_STORE_URI": store, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with Child([*server, "--workers=1"], tmp_path / "log", env) as child:
-        assert child.wait_for_url(f"{url}/health", 180)
-        page.set_default_timeout(120_000)
-        page.route(re.compile(rf"^http(?!://127\.0\.0\.1:{port}/)"), lambda route: route.abort())
-        page.goto(f"{url}/#/experiments/{experiment}/runs/{run}/artifacts/record/report.html")
-        report = page.frame_locator("iframe")
-        assert report.locator("h1").inner_text() == f"Run {reported[0].winner}"
-        assert report.locator("h1").evaluate("h => getComputedStyle(h).fontSize") == "30px"
-        assert report.locator(".plot").first.bounding_box()["height"] == 180
-        report.get_by_role("link", name="Cash flow").click()
-        assert report.locator("html").evaluate("html => html.scrollTop") > 0
+
+# The pairs of a plot's texts that overlap.
+COLLISIONS = """plots => plots.flatMap(plot => {
+    const texts = [...plot.querySelectorAll("text")];
+    const meet = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
+        && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 3;
+    return texts.flatMap((one, at) => texts.slice(at + 1)
+        .filter(other => meet(one.getBoundingClientRect(), other.getBoundingClientRect()))
+        .map(other => [one.textContent, other.textContent]));
+})"""
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs Poppler's pdftotext")
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_prints_its_first_screen_on_one_page_and_no_label_on_another(page, kinds, kind):
+    folder = kinds[kind][1]
+    page.goto((folder / "report.html").as_uri())
+    pdf = page.pdf(format="A4")
+    first = subprocess.check_output(["pdftotext", "-l", "1", "-", "-"], input=pdf).decode()
+    last_line = page.locator("header li").last.inner_text()
+    assert "".join(last_line.split()) in "".join(first.split())
+    assert "It replaces the decision of" in first
+    page.emulate_media(media="print")
+    page.set_viewport_size(A4)
+    assert page.locator(".plot").evaluate_all(COLLISIONS) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= A4["width"] + 4
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_on_a_phone_shows_the_winner_and_the_unit_of_each_cost(page, kinds, kind):
+    record, folder = kinds[kind]
+    page.set_viewport_size(PHONE)
+    page.goto((folder / "report.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    headings = page.locator(".even thead th", has_text=record.winner.candidate)
+    box = headings.first.bounding_box()
+    assert box["x"] + box["width"] <= PHONE["width"]
+    label = "cell => getComputedStyle(cell, '::before').content"
+    assert "3-year cost, USD" in page.locator(".options td.number").first.evaluate(label)
+    hidden = "tables => tables.map(t => t.parentNode.scrollWidth - t.parentNode.clientWidth)"
+    assert max(page.locator("section .wide").evaluate_all(hidden)) <= 4
+    assert page.locator(".plot").evaluate_all(COLLISIONS) == []
+
+
+def test_a_section_link_works_by_keyboard_too(page, tmp_path):
+    show(page, trial(), tmp_path)
+    page.get_by_role("link", name="Cash flow").press("Enter")
+    assert 0 <= page.get_by_role("heading", name="Cash flow").bounding_box()["y"] < 100

@@ -73,8 +73,9 @@ def test_every_flip_point_and_review_trigger_is_shown(page):
 
 def test_a_gate_shows_its_limit_its_interval_and_who_was_not_measured(page):
     assert page.row("p95 latency at most 400 ms") == [
+        "passes: 240 ms interval 216 to 276 ms",
         "fails: 520 ms interval 468 to 598 ms",
-        *["passes: 240 ms interval 216 to 276 ms"] * 2,
+        "passes: 240 ms interval 216 to 276 ms",
         "not measured",
     ]
 
@@ -122,7 +123,7 @@ def test_gates_that_changed_are_shown_in_both_versions(troubled):
 
 
 def test_a_precision_other_than_was_asked_for_is_disclosed(troubled):
-    assert troubled.row("Precision")[2] == "int8 and fp32 asked for int8"
+    assert troubled.row("Precision")[0] == "int8 and fp32 asked for int8"
 
 
 def test_the_capacity_shown_for_sizing_is_the_one_that_was_used(tmp_path):

@@ -67,6 +67,14 @@ def _diff():
     return printed(f"diff {before} {write_record(Path.cwd())[1]}")
 
 
+def _approved():
+    """What `approve` printed, with the record's folder."""
+    from support.stored import approver, decided_again
+
+    folder, key = decided_again(Path.cwd())[1], approver(Path.cwd())
+    return printed(f"approve {folder} --key {key} --reason accepted"), folder
+
+
 def _measure():
     edit(Path("workload.yaml"), lambda workload: workload["candidates"][0].update(target="abacus"))
     return printed("measure workload.yaml --only ort --out ort.zip")
@@ -133,6 +141,7 @@ def _audit():
 
 # By the command, with the flag that gives it another document if there is one.
 _OUTPUTS = {
+    "approve": lambda: _approved()[0],
     "audit": _audit,
     "capacity": functools.partial(
         _against_a_server, "capacity", "--trials 1 --trial-duration 0.3 --start-rate 100 --warmup 0"
@@ -161,7 +170,7 @@ _OUTPUTS = {
     "schema": "schema",
     "screen": "screen workload.yaml",
     "traffic": "traffic log.csv",
-    "verify": f"verify {RECORD}",
+    "verify": lambda: printed(f"verify {_approved()[1]}"),
     "watch --once": _watch,
 }
 COMMANDS = list(_OUTPUTS)

@@ -9,6 +9,7 @@ from rich.console import Console
 
 from chiptrial.kinds import Kind
 from chiptrial.report.files import write_reports
+from chiptrial.report.source import ReportSource
 from chiptrial.report.terminal import print_summary
 from chiptrial.spec.builds import Build, Readback
 from chiptrial.spec.record.results import Quantile, Runs, TuningTrial
@@ -45,6 +46,10 @@ def trial(status="provisional", **context):
     record = d.make_record(workload, prices, results, d.make_context(**context))
     assert record.status == status
     return record, workload, prices
+
+
+def as_source(record, workload, prices):
+    return ReportSource.of(record, workload, prices, Kind.of(workload).report)
 
 
 def compiled(result, text="Gather"):

@@ -1,8 +1,14 @@
 """A team's own Prefect and MLflow servers, on loopback."""
 
 import contextlib
+import glob
+import os
+import shutil
+import subprocess
+import tempfile
 
 import httpx
+import pytest
 
 from chiptrial.processes import Child, free_port, module_command
 
@@ -13,10 +19,32 @@ def post(url, body):
     return httpx.post(url, json=body, timeout=120, trust_env=False).raise_for_status().json()
 
 
-def start_mlflow(folder, port, env=None):
+@contextlib.contextmanager
+def postgresql():
+    """Yields the URI of an empty database. It refuses to run as root, so root's is nobody's."""
+    path = os.pathsep.join([os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")])  # noqa: PTH207
+    if not (program := shutil.which("pg_ctl", path=path)):
+        pytest.skip("needs PostgreSQL's pg_ctl")
+    user, port = "nobody" if os.geteuid() == 0 else None, free_port()
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own are closed to other users
+
+        def pg_ctl(*words):
+            subprocess.run([program, "-s", "-D", "data", *words], cwd=folder, user=user, check=True)
+
+        if user:
+            shutil.chown(folder, user)
+        pg_ctl("init", "-o", "--username=team --auth=trust --encoding=UTF8 --no-locale --no-sync")
+        pg_ctl("start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k ''")
+        try:
+            yield f"postgresql+psycopg2://team@127.0.0.1:{port}/postgres"
+        finally:
+            pg_ctl("stop", "-m", "immediate")
+
+
+def start_mlflow(folder, port, env=None, store=None):
     command = module_command(
         "mlflow", "server", "--port", port, "--workers=1",
-        f"--backend-store-uri=sqlite:///{folder}/team.db",
+        "--backend-store-uri", store or f"sqlite:///{folder}/team.db",
         f"--artifacts-destination={folder}/artifacts",
     )  # fmt: skip
     env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **(env or {})}

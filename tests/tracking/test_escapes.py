@@ -14,6 +14,7 @@ from chiptrial.tracking.tracker import _texts
 from support import ROOT
 from support.price_lists import invoke
 from support.projects import edit
+from support.reports import as_source
 
 CLEARS_THE_SCREEN = "a\x1b[2Jb"
 SHOWN = "a\ufffd[2Jb"
@@ -40,9 +41,10 @@ def test_an_error_shows_those_of_what_it_quotes():
 
 
 def test_mlflow_shows_those_of_a_reason_or_a_setting():
-    record = read_record(Path(__file__).with_name("format-1")).record
+    stored = read_record(Path(__file__).with_name("format-1"))
+    record = stored.record.model_copy(update={"why": CLEARS_THE_SCREEN})
     links = run_notes.MlflowLinks("1", "2", {each.name: "3" for each in record.candidates})
-    note = run_notes.evaluation_note(record.model_copy(update={"why": CLEARS_THE_SCREEN}), links)
+    note = run_notes.evaluation_note(as_source(record, stored.workload, stored.prices), links)
     assert "a\ufffd\\[2Jb" in note
     assert _texts({"settings": {"model": CLEARS_THE_SCREEN}}) == {"settings.model": SHOWN}
 

@@ -6,55 +6,22 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chiptrial.decision.candidates import results_of
-from chiptrial.decision.decide import decide
-from chiptrial.kinds import Kind
-from chiptrial.report.files import write_reports
-from chiptrial.spec.record.rentals import TrialCost
-from chiptrial.spec.record.schema import RunCause, Sources
 from chiptrial.tasks.evidence import copy_evidence
-from chiptrial.tasks.record import with_lineage
 from chiptrial.tracking import records, sealing
 from chiptrial.verification import differences
 from chiptrial.watch.events import notice_of
+from support.stored import decided_again
 
 pytestmark = pytest.mark.slow
 
 OLD = Path(__file__).with_name("format-1")
 REPORTS = ["report.html", "decision.md", "cost.xlsx"]
-
-
-def decided_again(project):
-    """The old record's evidence, taken through today's record stage."""
-    old = records.read_record(OLD)
-    (draft := project / "draft").mkdir()
-    records.write_inputs(draft, old.workload, old.prices)
-    copy_evidence(OLD, old.record.files, draft)
-    kind, context = Kind.of(old.workload), old.record.context
-    evidence = records.read_all_evidence(draft, old.workload)
-    results = results_of(old.workload, context, evidence, judge=kind.judge)
-    decision = decide(old.workload, old.prices, results, context, sizing=kind.sizing)
-    evaluation = SimpleNamespace(
-        request=SimpleNamespace(run_cause=RunCause(), ray=None, rent=None, stops_at=None),
-        sent={},
-        carried_cost=TrialCost(rentals=[], api_spend=None, total=0),
-        is_rescoring=False,
-        sources=Sources(),
-        trials=[],
-        project=project,
-        context=old,
-    )
-    made = records.make_record("sentiment", decision, context, old.record.provenance)
-    made = with_lineage(evaluation, made, draft)
-    write_reports(made, old.workload, old.prices, draft, report=kind.report, sizing=kind.sizing)
-    return records.publish(draft, made, project)
 
 
 @pytest.fixture(scope="module")

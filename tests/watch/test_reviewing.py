@@ -7,6 +7,7 @@ from chiptrial.tracking import run_notes
 from chiptrial.tracking.figures import candidate_metrics, curves
 from chiptrial.watch.drift import drift_between, drift_text
 from support.decisions import make_record, measured, offer, one_candidate
+from support.reports import as_source
 
 
 @pytest.fixture(scope="module")
@@ -49,9 +50,10 @@ def test_a_result_with_no_load_runs_has_only_its_own_figures(record):
     assert not [name for name in figures if name.startswith(("capacity", "peak", "failure"))]
 
 
-def test_a_description_fits_and_quotes_no_markup(record):
+def test_a_description_fits_and_quotes_no_markup(inputs, record):
     long = record.model_copy(update={"why": "<b>[a](b)", "to_settle": ["x" * 2000] * 9})
-    note = run_notes.evaluation_note(long, run_notes.MlflowLinks("1", "parent", {"c": "child"}))
+    links = run_notes.MlflowLinks("1", "parent", {"c": "child"})
+    note = run_notes.evaluation_note(as_source(long, *inputs[:2]), links)
     assert len(note) <= 5000
     assert r"&lt;b>\[a\](b)" in note
     assert "runs/parent/artifacts/record/report.html" in note

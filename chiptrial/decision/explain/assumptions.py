@@ -67,8 +67,7 @@ def triggers(
     ranking: Ranking, flips: list[Flip], within_reach: list[Flip], context: RecordContext
 ) -> Iterator[Trigger]:
     for flip in flips:
-        winner = flip.new_winner
-        yield _at(flip, f"{winner} wins there." if winner else "No option passes there.")
+        yield _at(flip, f"{flip.outcome} there." if flip.new_winner else "No option passes there.")
     for flip in within_reach:
         yield _at(flip, f"{flip.new_winner} could win there, so its trial must go on.")
     own_models = {f"candidates.{name}.model": each for name, each in context.own_models.items()}

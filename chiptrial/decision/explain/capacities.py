@@ -7,7 +7,7 @@ import numpy as np
 from chiptrial.decision.cost.table import Indices
 from chiptrial.decision.explain.wording import speed
 from chiptrial.decision.ranking.scoring import NOBODY, Ranking
-from chiptrial.decision.sensitivity.flips import FOLD, Crossing, Sweep, options_moved
+from chiptrial.decision.sensitivity.flips import FOLD, Crossing, Sweep, flip_at, options_moved
 from chiptrial.spec.record.schema import BreakEven, Flip
 
 _NEVER = "No capacity would make it win, so a trial is not worth its cost."
@@ -55,12 +55,7 @@ def flips_above_floors(ranking: Ranking) -> list[Flip]:
 
 
 def _flip(ranking: Ranking, candidate: str, sized_rps: float, crossing: Crossing) -> Flip:
-    return Flip(
-        input=f"candidates.{candidate}.capacity_rps",
-        current=sized_rps,
-        flips_at=crossing.at,
-        new_winner=ranking.id_of(crossing.new_winner),
-    )
+    return flip_at(ranking, f"candidates.{candidate}.capacity_rps", sized_rps, crossing)
 
 
 def _floors(ranking: Ranking) -> dict[str, Indices]:

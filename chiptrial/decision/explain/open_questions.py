@@ -1,5 +1,6 @@
 """Each reason not to sign yet, with what would settle it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -13,6 +14,14 @@ from chiptrial.decision.ranking.sizing import KindSizing
 from chiptrial.spec.profiles import PROFILES
 from chiptrial.spec.record.results import CandidateResult
 from chiptrial.spec.record.schema import Option, RecordContext
+
+# Evidence holds only the words in which a target was refused.
+_WRONG_TARGET = re.compile(r"\S+ (cannot train|does not generate text|serves only)\b")
+
+
+def has_wrong_target(result: CandidateResult) -> bool:
+    """Whether its target cannot do this work at all, so that measuring elsewhere is no remedy."""
+    return result.verdict == "not_measured" and bool(_WRONG_TARGET.match(result.reason))
 
 
 def to_settle(ranking: Ranking, options: list[Option], context: RecordContext) -> list[str]:
@@ -66,6 +75,8 @@ def _unsettled_candidate(entry: Entry, sizing: KindSizing) -> str:
     if verdict == "not_measured" and result.stopped_in_race:
         remedy = "Run it again: its trial goes on from where it stopped."
         return "" if result.outpriced else f"{result.name}: {result.reason} {remedy}"
+    if has_wrong_target(result):
+        return f"{result.name} needs another target: {result.reason}"
     if verdict == "not_measured":
         return (
             f"{result.name} was not measured. Measure it on a host that has its device "
@@ -107,7 +118,8 @@ def _open_intervals(ranking: Ranking) -> Iterator[str]:
     for flip in flips_within_intervals(ranking):
         candidate = flip.input.removeprefix("candidates.").removesuffix(".capacity_rps")
         yield (
-            f"{flip.new_winner or 'No option'} wins if the capacity of {candidate} is "
+            f"{flip.outcome if flip.new_winner else 'No option wins'} if the capacity of "
+            f"{candidate} is "
             f"{speed(ranking.sizing, flip.flips_at)}, which is within its measured "
             "interval. A longer profile narrows the interval."
         )

@@ -92,6 +92,8 @@ def _against_the_rest(ranking: Ranking, currency: str) -> str:
             f"It is not the cheapest: a premium of {gap} over {ranking.id_of(rival)} "
             f"buys {listed(buys)}."
         )
+    if abs(theirs - ours) < 0.005 and theirs - ours < 1e-6 * ours:
+        return f"{ranking.id_of(rival)} passes too, and costs the same."
     return f"It is the cheapest that passes: {ranking.id_of(rival)} costs {gap} more."
 
 

@@ -23,6 +23,8 @@ Owner = tuple[str, str]  # the scope of an input, and its candidate, offer or cu
 _SPLITS = np.linspace(0, 1, 9)[:, None]
 _ROUNDS = 11  # each narrows a crossing eightfold
 EITHER_SIDE = 1e-7  # how far from a crossing, relative to it, the winner is decided again
+_WELL_PAST = 1000  # such steps, where options that merely cross are no longer level
+_LEVEL = 2e-9  # of merit: no more than what breaks ties
 FOLD = 100  # most inputs are searched from a hundredth of their value to a hundred times it
 MAX_YEARS = 10
 _FIXED_RANGES = {
@@ -58,6 +60,7 @@ _GRID = np.concatenate([[0], np.geomspace(1e-3, 1, 40)])[:, None]
 class Crossing:
     at: float
     new_winner: int
+    is_tie: bool = False
 
 
 @dataclass(frozen=True)
@@ -135,7 +138,14 @@ class Sweep:
         short_of = np.where((at - step - start) * direction > 0, at - step, start)
         before, after = self.winners(np.stack([short_of, at + step]))
         holds = (before == self.ranking.winner) & (after != self.ranking.winner)
-        return {int(i): Crossing(float(at[i]), int(after[i])) for i in np.flatnonzero(holds)}
+        (beyond,) = self.merits((at + step * _WELL_PAST)[None])
+        crossings = {}
+        for index in map(int, np.flatnonzero(holds)):
+            merits, rival = self.ranking.merits.copy(), int(after[index])
+            merits[self.options[index]] = beyond[self._input_of == index]
+            is_tie = _are_level(merits, self.ranking.winner, rival)
+            crossings[index] = Crossing(float(at[index]), rival, is_tie)
+        return crossings
 
     @cached_property
     def _moved(self) -> Indices:
@@ -171,6 +181,12 @@ class Sweep:
         return rival
 
 
+def _are_level(merits: Floats, winner: int, rival: int) -> bool:
+    if NOBODY in (winner, rival) or not np.isfinite(merits[winner]):
+        return False
+    return bool(abs(merits[winner] - merits[rival]) < _LEVEL)
+
+
 def _bracket(grid: Floats, changed: Flags) -> tuple[Floats, Floats]:
     first = np.maximum(changed.argmax(axis=0), 1)
     indices = np.arange(grid.shape[1])
@@ -184,11 +200,18 @@ def flips_of(ranking: Ranking, inputs: dict[str, StatedInput]) -> tuple[list[Fli
     for searched, crossings in [*_sweeps(ranking, inputs), _horizons(ranking)]:
         if not crossings:
             steady.append(searched)
-        for crossing in crossings:
-            winner = ranking.id_of(crossing.new_winner)
-            name, current = searched.input, searched.current
-            flips.append(Flip(input=name, current=current, flips_at=crossing.at, new_winner=winner))
+        flips += [flip_at(ranking, searched.input, searched.current, each) for each in crossings]
     return nearest_first(flips), steady
+
+
+def flip_at(ranking: Ranking, name: str, current: float, crossing: Crossing) -> Flip:
+    return Flip(
+        input=name,
+        current=current,
+        flips_at=crossing.at,
+        new_winner=ranking.id_of(crossing.new_winner),
+        is_tie=crossing.is_tie,
+    )
 
 
 def nearest_first(flips: list[Flip]) -> list[Flip]:
@@ -322,15 +345,19 @@ def _horizons(ranking: Ranking) -> tuple[Steady, list[Crossing]]:
     crossings = []
     for side in (range(years - 1, 0, -1), range(years + 1, most + 1)):
         for horizon in side:
-            if (winner := _winner_over(ranking, horizon)) != ranking.winner:
-                crossings.append(Crossing(horizon, winner))
+            merits = _merits_over(ranking, horizon)
+            winner = int(merits.argmax()) if np.isfinite(merits).any() else NOBODY
+            if winner != ranking.winner:
+                is_tie = _are_level(merits, ranking.winner, winner)
+                crossings.append(Crossing(horizon, winner, is_tie))
                 break
     return Steady(input="costs.years", current=years, low=1, high=most), crossings
 
 
-def _winner_over(ranking: Ranking, years: int) -> int:
+def _merits_over(ranking: Ranking, years: int) -> Floats:
     table = replace(ranking.table.only(ranking.contenders), years=years)
     if ranking.workload.costs.model_lifetime_months is None:
         table = table.varied({"model_lifetime_months": np.full((1, len(table)), 12.0 * years)})
-    merits = ranking.judge(table)[0]
-    return int(ranking.contenders[merits.argmax()]) if np.isfinite(merits).any() else NOBODY
+    merits = ranking.merits.copy()
+    merits[ranking.contenders] = ranking.judge(table)[0]
+    return merits

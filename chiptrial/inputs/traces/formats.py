@@ -33,11 +33,17 @@ _ONE_COLUMN = {"time": 0}
 _ACCESS_LOG_TIME = re.compile(
     r"\[(\d\d/[A-Z][a-z]{2}/\d{4}):(\d\d:\d\d:\d\d(?:\.\d+)? [-+]\d{4})\]"
 )
+_ACCESS_LOG_FIELDS = {
+    "status": re.compile(r'\] "(?:[^"\\]|\\.)*" (\d{3}) '),
+    "request_time": re.compile(r' (?:rt|request_time)="?([\d.]+)'),
+}
 _BARE_TIME = re.compile(r"[-+]?\d[\d\sTZ:/+.eE-]*(,\d+Z?)?")
 _MAX_DEPTH = 50
 
 
-def open_log(path: Path, has_times: HasTimes, problems: Problems) -> Log:
+def open_log(
+    path: Path, has_times: HasTimes, problems: Problems, with_outcomes: bool = False
+) -> Log:
     """If no column holds times, the names are those of the file's first line."""
     if is_parquet(path):
         return _parquet(path)
@@ -45,7 +51,9 @@ def open_log(path: Path, has_times: HasTimes, problems: Problems) -> Log:
     if first.startswith("{") or re.match(r'\[\s*($|[]{"]|[\d.]+\s*[],])', first):
         return _json(path)
     if _ACCESS_LOG_TIME.search(first):
-        return list(_ONE_COLUMN), _access_log(path)
+        own = _ACCESS_LOG_FIELDS.items() if with_outcomes else ()
+        fields = {name: pattern for name, pattern in own if pattern.search(first)}
+        return [*_ONE_COLUMN, *fields], _access_log(path, fields)
     if table := only_table(path, has_times):
         return table.header, table.rows(problems=problems)
     if is_workbook(path):
@@ -85,11 +93,13 @@ def _bare_times(path: Path) -> Iterator[Row]:
     return (Row(f"{path}:{number}", _ONE_COLUMN, [text], mark) for number, text in _lines(path))
 
 
-def _access_log(path: Path) -> Iterator[Row]:
+def _access_log(path: Path, fields: dict[str, re.Pattern[str]]) -> Iterator[Row]:
     """The common log format of nginx and Apache."""
+    columns = {column_key(name): at for at, name in enumerate([*_ONE_COLUMN, *fields])}
     for number, text in _lines(path):
-        found = _ACCESS_LOG_TIME.search(text)
-        yield Row(f"{path}:{number}", _ONE_COLUMN, [" ".join(found.groups()) if found else text])
+        found, others = _ACCESS_LOG_TIME.search(text), (e.search(text) for e in fields.values())
+        cells = [" ".join(found.groups()) if found else text, *(e[1] if e else "" for e in others)]
+        yield Row(f"{path}:{number}", columns, cells)
 
 
 def _json(path: Path) -> Log:

@@ -15,7 +15,8 @@ from chiptrial.errors import InputError, did_you_mean
 from chiptrial.inputs.tables import Row, column_key, unread_notes
 from chiptrial.inputs.traces import counts
 from chiptrial.inputs.traces.formats import is_comment, open_log
-from chiptrial.inputs.traces.times import UNIT_NAMES, UNIT_S, TimeColumn
+from chiptrial.inputs.traces.outcomes import Outcomes
+from chiptrial.inputs.traces.times import UNIT_NAMES, UNIT_S, TimeColumn, stated_unit
 from chiptrial.spec.evidence.tables import Floats, Ints
 from chiptrial.spec.files.problems import MAX_ROW_PROBLEMS, Problems
 
@@ -50,6 +51,7 @@ class Trace:
     length_notes: tuple[str, ...] = ()  # those of them that concern the lengths
     mean_tokens: dict[str, float] = field(default_factory=dict)  # of the rows that state a length
     span_s: float | None = None  # of a log of counts, which may begin or end idle
+    outcomes: dict[str, Floats] = field(default_factory=dict)  # of each arrival, if asked for
 
 
 @dataclass
@@ -75,7 +77,7 @@ class _Columns:
         times = TimeColumn(time, is_of_periods=bool(count))
         return cls(time, _day_column(names, time), count, lengths, times, values)
 
-    def fill(self, rows: Iterable[Row], problems: Problems) -> None:
+    def fill(self, rows: Iterable[Row], problems: Problems, outcomes: Outcomes | None) -> None:
         for row in rows:
             if row.cells and is_comment(row.cells[0]) and _has_no_time(row, self.time):
                 continue
@@ -86,6 +88,8 @@ class _Columns:
                     self.values[name].append(_length(row, name))
                 if self.count:
                     self.values[self.count].append(self._count_or_text(row, self.count))
+                if outcomes:
+                    outcomes.add(row)
             except InputError as error:
                 problems.add(*error.problems)
         if self.count and self.text_count and not np.isnan(self.values[self.count]).all():
@@ -111,30 +115,41 @@ class _Columns:
         return others
 
 
-def read_trace(path: Path, time_column: str | None = None, time_unit: str | None = None) -> Trace:
+def read_trace(
+    path: Path,
+    time_column: str | None = None,
+    time_unit: str | None = None,
+    outcomes: Outcomes | None = None,
+) -> Trace:
     if time_unit and time_unit not in UNIT_S:
         raise InputError(f"--time-unit {time_unit}: not known. {did_you_mean(time_unit, UNIT_S)}")
     try:
-        return _read(path, time_column, time_unit)
+        return _read(path, time_column, time_unit, outcomes)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}. Check the trace's path.") from None
 
 
-def _read(path: Path, time_column: str | None, time_unit: str | None) -> Trace:
+def _read(
+    path: Path, time_column: str | None, time_unit: str | None, outcomes: Outcomes | None
+) -> Trace:
     problems = Problems(MAX_ROW_PROBLEMS)
-    names, rows = open_log(path, lambda row: _time_column(row, time_column) is not None, problems)
+    names, rows = open_log(
+        path, lambda row: _time_column(row, time_column) is not None, problems, bool(outcomes)
+    )
     if (column := _time_column(names, time_column)) is None:
         raise _no_time_column(path, names, time_column)
     columns = _Columns.among(names, column)
+    if outcomes:
+        outcomes.choose(str(path), [name for name in names if name.strip() != column])
     with problems:
-        columns.fill(itertools.islice(rows, MAX_REQUESTS + 1), problems)
+        columns.fill(itertools.islice(rows, MAX_REQUESTS + 1), problems, outcomes)
     times = columns.times
     if len(times) > MAX_REQUESTS:
         raise InputError(f"{path}: it has over {MAX_REQUESTS:,} requests. Give a shorter period.")
     if len(times) < 2:
         raise InputError(f"{path}: a trace needs two requests or more, and this has {len(times)}.")
     is_mooncake = _MOONCAKE_KEYS.issubset(map(column_key, names))
-    start_s, times_s = times.seconds(time_unit or _stated_unit(column), is_mooncake)
+    start_s, times_s = times.seconds(time_unit or stated_unit(column), is_mooncake)
     order = np.argsort(times_s, kind="stable")
     times_s = times_s[order]
     _check_span(path, times_s, order)
@@ -144,7 +159,8 @@ def _read(path: Path, time_column: str | None, time_unit: str | None) -> Trace:
         # A period's tokens may be its sum or its mean, so they are not read.
         notes += [*times.notes, *unread_notes(columns.unread(names, [count]))]
         return Trace(times_s, start_s, None, None, tuple(notes), span_s=span_s)
-    unread = columns.unread(names, columns.lengths.values())
+    judged = outcomes.columns.values() if outcomes else ()
+    unread = columns.unread(names, [*columns.lengths.values(), *judged])
     numeric = [name for name in unread if name != count and _is_number(columns.first, name)]
     notes = counts.check_rows_are_requests(path, times_s, numeric, bool(columns.lengths))
     if count and (values[count] > 1).any() and not counts.is_rate(count):
@@ -155,8 +171,11 @@ def _read(path: Path, time_column: str | None, time_unit: str | None) -> Trace:
     notes += [*times.notes, *_order_notes(column, start_s, order), *_tie_notes(times_s)]
     tokens, means, length_notes = _tokens(columns.lengths, values)
     inputs, outputs = tokens.get("input_tokens"), tokens.get("output_tokens")
-    notes = [*length_notes, *notes, *unread_notes(unread)]
-    return Trace(times_s, start_s, inputs, outputs, tuple(notes), tuple(length_notes), means)
+    notes = [*length_notes, *notes, *(outcomes.notes() if outcomes else ()), *unread_notes(unread)]
+    fared = {name: each[order] for name, each in outcomes.values().items()} if outcomes else {}
+    return Trace(
+        times_s, start_s, inputs, outputs, tuple(notes), tuple(length_notes), means, outcomes=fared
+    )
 
 
 def _time_column(names: Sequence[str], wanted: str | None) -> str | None:
@@ -186,14 +205,6 @@ def _with_day(row: Row, column: str, day_column: str) -> Row:
         return row
     day = row.required(day_column).removesuffix(" 00:00:00")
     return Row(row.place, {column_key(column): 0}, [f"{day} {text}"])
-
-
-def _stated_unit(column: str) -> str | None:
-    last_word = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", column.rstrip(")] "))[-1].lower()
-    for unit, pattern in UNIT_NAMES.items():
-        if re.fullmatch(pattern, last_word):
-            return unit
-    return None
 
 
 def _no_time_column(path: Path, names: list[str], wanted: str | None) -> InputError:

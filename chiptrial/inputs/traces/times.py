@@ -176,3 +176,12 @@ def _since_epoch(moment: datetime.datetime) -> tuple[str, float]:
     if moment.tzinfo:
         return "a date with a time zone", moment.timestamp()
     return "a date with no time zone", (moment - _EPOCH).total_seconds()
+
+
+def stated_unit(column: str) -> str | None:
+    """That which its name ends in."""
+    last_word = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", column.rstrip(")] "))[-1].lower()
+    for unit, pattern in UNIT_NAMES.items():
+        if re.fullmatch(pattern, last_word):
+            return unit
+    return None

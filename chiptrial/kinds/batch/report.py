@@ -3,24 +3,25 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
+from chiptrial.report.alarms import failures
 from chiptrial.report.blocks import ABSENT, UNMEASURED, Cell, Section, Table, cells, side_by_side
 from chiptrial.report.names import Name
 from chiptrial.report.sections.generation import generation
 from chiptrial.report.source import KindReport, ReportSource, at_least
 from chiptrial.report.summary import OPTIONS_SHOWN, option_cell
-from chiptrial.report.text import amount, commas, number, setting, words
+from chiptrial.report.text import amount, commas, number, percent, setting, words
 from chiptrial.spec.candidate import Deployment
 from chiptrial.spec.kinds.batch import BatchDemand
 from chiptrial.spec.record.results import CandidateResult
-from chiptrial.spec.record.schema import Record
+from chiptrial.spec.record.schema import Option, Record
 
-_RATE = Name("", "items/s")
+_RATE, _ITEMS, _HOURS = Name("", "items/s"), Name("", "items"), Name("", "hours")
 
 
 class BatchReport(KindReport):
     units: ClassVar = {"per_million_items": "Per million items", "per_job": "Per job"}
     fleet_purpose = " for each job"
-    capacity_heading = "Throughput"
+    capacity_heading, capacity_unit = "Throughput", _RATE.unit
 
     def sections(self, source: ReportSource) -> list[Section]:
         return [generation(source), _throughput(source)]
@@ -28,6 +29,20 @@ class BatchReport(KindReport):
     def columns(self, result: CandidateResult, record: Record) -> Iterator[tuple[str, str]]:
         if result.batch:
             yield "Batch size", str(result.batch.batch_size)
+
+    def alarms(self, result: CandidateResult) -> Iterator[str]:
+        if run := result.batch:
+            yield from failures(run.failed, run.items, "item", "in its offline run")
+
+    def fleet_note(self, source: ReportSource, winner: Option) -> str:
+        hours = next((g.observed for g in winner.gates if g.name == "deadline_hours"), None)
+        if not isinstance(hours, float):
+            return ""
+        share = percent(source.workload.sizing.max_utilization)
+        return (
+            f"The deadline is judged on {_HOURS.show(hours)}: the largest job at high demand, with "
+            f"each node counted at {share} of its measured speed."
+        )
 
     def runtime(self, deployment: Deployment) -> str:
         return f"{super().runtime(deployment)} in batches of {deployment.max_batch_size}"
@@ -43,7 +58,7 @@ def _throughput(source: ReportSource) -> Section:
     title = "Items a second for each core or device, in the search"
     return Section(
         "Batch",
-        f"A job is {number(demand.items_per_job)} items in {number(demand.deadline_hours)} hours. "
+        f"A job is {_ITEMS.show(demand.items_per_job)} in {_HOURS.show(demand.deadline_hours)}. "
         "Once its settings were chosen, each replica was kept supplied with full batches, on a "
         "fresh seed. That run sizes the fleet.",
         tables=[

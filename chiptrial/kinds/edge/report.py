@@ -17,12 +17,13 @@ from chiptrial.report.blocks import (
 )
 from chiptrial.report.sections.generation import generation
 from chiptrial.report.source import PER_REQUEST, KindReport, ReportSource, at_least
-from chiptrial.report.text import milliseconds, number, size
+from chiptrial.report.text import milliseconds, number, percent, size
 from chiptrial.spec.kinds.edge import EdgeResult
 from chiptrial.spec.record.results import CandidateResult
 from chiptrial.spec.record.schema import Record
 
 _HEATS_UP_S = 120
+_SLOWED_TO = 0.8  # of its initial speed
 
 
 class EdgeReport(KindReport):
@@ -42,6 +43,10 @@ class EdgeReport(KindReport):
             yield "Single p90", milliseconds(run.single_stream_ms.value)
             if run.multi_stream_ms:
                 yield "Multi p99", milliseconds(run.multi_stream_ms.value)
+
+    def alarms(self, result: CandidateResult) -> Iterator[str]:
+        if (run := result.edge) and (share := run.sustained_share.value) and share < _SLOWED_TO:
+            yield f"slowed to {percent(share, 2)} of its initial speed in {number(run.run_s)} s."
 
 
 def _on_one_device(source: ReportSource) -> Section:

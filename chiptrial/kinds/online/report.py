@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from chiptrial.report.alarms import failures
 from chiptrial.report.blocks import (
     ABSENT,
     UNMEASURED,
@@ -79,6 +80,17 @@ class OnlineReport(KindReport):
             yield "Tokens/s a user", number(result.generation.tokens_per_s_per_user)
         if failure:
             yield "Recovery", seconds(failure.recovery_s, "not seen")
+
+    def alarms(self, result: CandidateResult) -> Iterator[str]:
+        for name, run in _named_runs(result).items():
+            if run.valid:
+                yield from failures(run.failed, run.scheduled, "request", f"at {name} load")
+        for fault in (each for each in _fault_results(result) if each.took_effect and each.valid):
+            which = f"the fault “{words(fault.name)}”"
+            if fault.recovery_s is None:
+                yield f"had not recovered from {which} when the run ended."
+            if fault.survivors_met_slo is False:
+                yield f"missed its latency or error gates during {which}."
 
 
 def _tightest_bounds(record: Record) -> list[str]:

@@ -68,15 +68,15 @@ class _Gates:
         )
         name, goal = "training.min_converged_runs", f"{self.stated.metric} {self.stated.target:g}"
         verdict: Verdict = "pass"
-        detail = f"{len(seeds) - len(missed)} of {self.runs} runs reached {goal}"
+        detail = f"{len(seeds) - len(missed)} of {_runs(self.runs)} reached {goal}"
         if len(missed) > stats.may_fail(self.runs):
             verdict = "fail"
             detail = (
-                f"{len(missed)} of {len(seeds)} runs never reached {goal}, so there is no time to "
-                f"target. {_why_not(missed[0])}"
+                f"{len(missed)} of {_runs(len(seeds))} never reached {goal}, so there is no time "
+                f"to target. {_why_not(missed[0])}"
             )
         elif len(seeds) < self.runs:
-            return unsettled(name, needed, f"{len(seeds)} of {self.runs} runs were made")
+            return unsettled(name, needed, f"it made {len(seeds)} of {_runs(self.runs)}")
         gate = judged(name, verdict, len(seeds) - len(missed), needed, detail)
         return gate.model_copy(update={"samples": len(seeds)})
 
@@ -139,6 +139,10 @@ class _Gates:
             return unsettled(f"training.{key}", limit, f"{what} is unknown")
         detail = f"{what} is {_short(found.value)}{unit}, against {limit:g}{unit}"
         return self.judge.estimate(f"training.{key}", found, limit, detail)
+
+
+def _runs(count: int) -> str:
+    return f"{count} run{'s' * (count != 1)}"
 
 
 def _short(value: float) -> str:

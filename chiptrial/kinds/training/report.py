@@ -19,18 +19,20 @@ from chiptrial.report.blocks import (
 )
 from chiptrial.report.names import Name
 from chiptrial.report.source import PROCESS_SETTINGS, KindReport, ReportSource
-from chiptrial.report.text import counted, number, seconds
+from chiptrial.report.text import counted, number, percent, seconds
 from chiptrial.spec.kinds.training import RecoveryResult, SeedResult, TrainingResult
 from chiptrial.spec.record.results import CandidateResult
 from chiptrial.spec.record.schema import Record
 
 _SECONDS = Name("", "s")
+_LEAST_EFFICIENCY = 0.5
 _ENDINGS = {"diverged": "diverged", "timed_out": "ran out of time"}
 
 
 class TrainingReport(KindReport):
     units: ClassVar = {"per_run": "Per run"}
     job_name, fleet_purpose = "run", " for the runs"
+    capacity_heading = "Time to target"
     process_name, held_equal = "trainer", "seeds and recipe"
     settings_title, settings = "Processes", PROCESS_SETTINGS
 
@@ -43,6 +45,25 @@ class TrainingReport(KindReport):
             yield "Time to target", seconds(time_s.value if time_s else None, "never")
             if run.recovery:
                 yield "Recovery", seconds(run.recovery.recovery_s, "not seen")
+
+    def capacity(self, result: CandidateResult) -> Cell:
+        if result.training and result.training.time_to_target_s is None:
+            return Cell("none", "too few runs reached it", "absent")
+        return interval_cell(result.training.time_to_target_s if result.training else None, "s")
+
+    def alarms(self, result: CandidateResult) -> Iterator[str]:
+        if (run := result.training) is None:
+            return
+        if (kill := run.recovery) and kill.recovery_s is None:
+            yield f"never recovered from being killed at step {kill.killed_at_step:,}."
+        elif kill and not kill.reached_target:
+            yield "went on after it was killed, and then missed the target."
+        if missed := sum(seed.time_s is None for seed in run.seeds):
+            yield f"missed the target in {missed} of {counted(len(run.seeds), 'run')}."
+        for point in run.scaling[-1:]:
+            if point.efficiency.value < _LEAST_EFFICIENCY:
+                share = percent(point.efficiency.value, 2)
+                yield f"scales to {point.processes} processes at only {share} efficiency."
 
 
 def _time_to_target(source: ReportSource) -> Section:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from chiptrial.report.blocks import Axis, Bar, Cell, Section, Table, cells
 from chiptrial.report.names import input_name, item_name
 from chiptrial.report.source import ReportSource
-from chiptrial.report.text import amount, commas, counted, number, percent
+from chiptrial.report.text import amount, commas, counted, new_winner, number, percent
 from chiptrial.spec.record.rentals import Rental, TrialCost
 from chiptrial.spec.record.schema import Flip, Option, Record
 
@@ -31,8 +31,7 @@ def _flips(source: ReportSource) -> Table:
     for flip in source.record.flips:
         name = input_name(flip.input, source.prices)
         now, then = name.apart(flip.current, flip.flips_at)
-        winner = str(flip.new_winner or "no option passes")
-        rows.append(cells(name.label, now, then, _change(flip), winner))
+        rows.append(cells(name.label, now, then, _change(flip), new_winner(flip)))
     head = cells("Input", "Now", "Flips at", Cell("Change", "drawn up to 100%"), "Then wins")
     return Table(head, rows, numeric=(1, 2, 3))
 
@@ -148,11 +147,11 @@ def _rental(rental: Rental) -> list[Cell]:
 
 def reproduction(source: ReportSource) -> Section:
     record = source.record
-    context, provenance = record.context, record.provenance
+    context, provenance, old = record.context, record.provenance, record.supersedes
     facts = {
         "Record": record.id,
         "Written": f"{context.created_at:%Y-%m-%d %H:%M %Z}",
-        "Supersedes": record.supersedes.id if record.supersedes else None,
+        "Would supersede" if record.proposal else "Supersedes": old.id if old else None,
         "Reproduces": record.reproduces,
         "DVC experiment, never in force": record.experiment,
         "Profile": context.profile,
@@ -160,7 +159,7 @@ def reproduction(source: ReportSource) -> Section:
         "Model": f"{context.model.id} at {context.model.revision}",
         "Model commit": context.model.commit,
         **{f"Model of {name}": f"{m.id} at {m.commit}" for name, m in context.own_models.items()},
-        "Dataset": f"{context.dataset.file}, {context.dataset.rows:,} rows",
+        "Dataset": f"{context.dataset.file}, {counted(context.dataset.rows, 'row')}",
         **{
             f"Source of {key}": f"{origin.source} at {origin.revision}, commit {origin.commit}"
             for key, origin in context.dataset_origins.items()
@@ -173,8 +172,8 @@ def reproduction(source: ReportSource) -> Section:
         "Prefect flow run": provenance.prefect_flow_run_id,
     }
     rows = [cells(name, Cell(value, style="code")) for name, value in facts.items() if value]
-    if record.supersedes:
-        rows.insert(3, cells("Why", record.supersedes.why))
+    if old:
+        rows.insert(3, cells("Why", old.why))
     lead = "The verify command recomputes this record from its raw evidence, offline."
     return Section(
         "Reproduce",

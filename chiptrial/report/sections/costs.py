@@ -116,9 +116,9 @@ def by_case(source: ReportSource) -> Section:
     head = cells(
         "Option",
         "Result",
-        Cell("Low demand", f"{percent(demand.low)} of forecast"),
-        Cell("Base", "the forecast"),
-        Cell("High demand", f"{percent(demand.high)} of forecast"),
+        Cell(f"Low demand, {record.currency}", f"{percent(demand.low)} of forecast"),
+        Cell(f"Base, {record.currency}", "the forecast"),
+        Cell(f"High demand, {record.currency}", f"{percent(demand.high)} of forecast"),
         Cell("Score", "the winner's is 1"),
         Cell("Wins in", "simulated outcomes"),
     )
@@ -140,6 +140,7 @@ def _case(source: ReportSource, bill: CaseCost) -> Cell:
     nodes = [f"{count:,}" for count in bill.nodes]
     fleet = " / ".join(nodes) if len(nodes) <= 3 else f"{nodes[0]} to {nodes[-1]}"
     note = f"{fleet} {source.kind.node_name}s" if any(bill.nodes) else "hosted"
+    note = f"1 {source.kind.node_name}" if set(bill.nodes) == {1} else note
     note += f", regret {amount(bill.regret)}" if bill.regret else ""
     return Cell(amount(bill.total), note, "strong" if bill.regret == 0 else "")
 

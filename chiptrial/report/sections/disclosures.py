@@ -93,13 +93,11 @@ def _compared(found: str, asked: str) -> Cell:
 
 
 def _fallbacks(result: CandidateResult) -> Cell:
-    accounts = [each for each in (result.build, result.readback) if each]
-    operators = dict.fromkeys(name for each in accounts for name in each.cpu_fallback_operators)
-    if operators:
+    if operators := result.cpu_fallback_operators:
         return Cell(commas(operators), style="strong")
     if result.deployment.device == "cpu":
         return Cell("all: it is a CPU candidate")
-    return Cell("none reported") if accounts else _NOT_BUILT
+    return Cell("none reported") if result.build or result.readback else _NOT_BUILT
 
 
 def _vendor_settings(result: CandidateResult) -> Rows:

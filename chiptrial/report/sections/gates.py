@@ -17,10 +17,10 @@ from chiptrial.report.blocks import (
     side_by_side,
     verdict_cell,
 )
-from chiptrial.report.names import Name, gate_name
+from chiptrial.report.names import Name, gate_name, gate_words
 from chiptrial.report.source import ReportSource, caution
 from chiptrial.report.summary import option_cell
-from chiptrial.report.text import VERDICTS, capital, commas, percent, setting, words
+from chiptrial.report.text import VERDICTS, capital, counted, percent, setting, words
 from chiptrial.spec.record.results import CandidateResult, QualityResult
 from chiptrial.spec.record.schema import Record
 from chiptrial.spec.workload.gates import GateResult, QualityGate
@@ -38,7 +38,7 @@ def gates(source: ReportSource) -> Section:
         "does, and is inconclusive while its bounds lie on both sides of the limit."
     )
     by_candidate = [_on_candidates(group, record) for group in in_groups(record.candidates)]
-    unstated = commas(record.gates_not_applied)
+    unstated = "; ".join(map(gate_words, record.gates_not_applied))
     return Section(
         "Gates",
         f"One failed gate rules an option out, whatever it costs. {rule}",
@@ -209,7 +209,7 @@ def _scores(quality: QualityResult | None) -> list[Cell]:
 
     def score(value: float, right: int | None) -> Cell:
         if right is None:
-            return Cell(f"{value:.4f}", f"on {quality.rows:,} rows")
+            return Cell(f"{value:.4f}", f"on {counted(quality.rows, 'row')}")
         return Cell(f"{value:.2%}", f"{right:,} of {quality.rows:,} right")
 
     return [

@@ -314,3 +314,10 @@ class CandidateResult(Spec):
     @property
     def is_floor(self) -> bool:
         return bool(self.capacity and self.capacity.is_floor)
+
+    @property
+    def cpu_fallback_operators(self) -> list[str]:
+        """By its compiler's account and its runtime's."""
+        built = self.build.cpu_fallback_operators if self.build else []
+        loaded = self.readback.cpu_fallback_operators if self.readback else []
+        return list(dict.fromkeys([*built, *loaded]))

@@ -16,6 +16,7 @@ from chiptrial.spec.workload.dataset import DatasetOrigin
 from chiptrial.spec.workload.gates import GateResult, Verdict
 
 ChangeKind = Literal["model", "dataset", "price", "demand", "software", "age", "workload"]
+DECISIONS_FOLDER = "decisions"
 FORMAT_VERSION = 2  # since 2, the id covers the reports
 REPORT_FILES = ("report.html", "decision.md", "cost.xlsx")
 Status = Literal["decided", "provisional", "no_winner", "partial"]
@@ -25,6 +26,8 @@ class Change(Spec):
     kind: ChangeKind
     input: str  # its key, such as offers.rented.rent.hourly
     detail: str
+    before: float | None = None  # where one number took another's place
+    after: float | None = None
 
 
 class Supersedes(Spec):
@@ -80,7 +83,7 @@ class GatesVersion(Spec):
 
 
 # Raised when the same workload, prices and evidence come to give another decision.
-RULES_VERSION = 3
+RULES_VERSION = 4
 
 
 class RecordContext(Spec):
@@ -124,6 +127,11 @@ class RecordContext(Spec):
         They also spread interest and a stand-in's rent evenly over each year.
         """
         return self.rules_version >= 3
+
+    @property
+    def passes_only_what_ran(self) -> bool:
+        """Earlier rules passed a trainer of one process on scaling, even if it never started."""
+        return self.rules_version >= 4
 
 
 class OptionId(Spec):
@@ -244,6 +252,13 @@ class Flip(Spec):
     current: float
     flips_at: float
     new_winner: OptionId | None  # null: no option passes
+    is_tie: bool = False  # it only draws level there, and comes first by name
+
+    @property
+    def outcome(self) -> str:
+        if self.new_winner is None:
+            return "no option passes"
+        return f"{self.new_winner} {'ties' if self.is_tie else 'wins'}"
 
 
 class Steady(Spec):
@@ -299,6 +314,9 @@ class Decision(Spec):
     costs_not_counted: list[str] = []  # in every option; each option lists its own
     warnings: list[str] = []  # such as stale prices; they do not change the status
 
+    def best_option(self, candidate: str) -> Option | None:
+        return next((option for option in self.options if option.candidate == candidate), None)
+
 
 class Provenance(Spec):
     chiptrial_version: str
@@ -313,6 +331,7 @@ class Record(Decision):
     context: RecordContext
     provenance: Provenance
     supersedes: Supersedes | None = None
+    proposal: bool = False  # it was made after an approval, and so is in force only once approved
     reproduces: str | None = None  # the id of the record that this one measured again
     experiment: str | None = None  # the name of the DVC experiment that made it
     sources: Sources | None = None
@@ -321,11 +340,11 @@ class Record(Decision):
 
     @property
     def is_a_decision(self) -> bool:
-        """Whether it takes the place of the one in force."""
+        """Whether it takes the place of the one in force, or is proposed to."""
         return self.status != "partial" and not (self.reproduces or self.experiment)
 
     @property
     def path(self) -> Path:
         """Of its folder, within the project."""
         aside = "reproductions" if self.reproduces else "experiments" if self.experiment else ""
-        return Path(aside or "decisions", self.workload, self.id)
+        return Path(aside or DECISIONS_FOLDER, self.workload, self.id)

@@ -44,6 +44,7 @@ class DatasetRef(Spec):
     encoding: Text | None = None  # of those of its files that are not Unicode, such as windows-1250
     calibration: Text | None = None  # a file with the same input column and none of the same rows
     train: Text | None = None  # the same, with labels, for a training workload to learn from
+    expectations: Text | None = None  # a Great Expectations suite (JSON) that path must meet
     hub: Text | None = None  # a dataset on the Hugging Face Hub, as OWNER/NAME
     config: Text | None = None  # which of that dataset's configs
     repo: Text | None = None  # the URL or folder of a git repository, with or without DVC

@@ -26,11 +26,14 @@ class TrafficWatch(Spec):
     window_hours: Annotated[float, Field(gt=0, le=24 * 366)] = 24  # the length of each
     scale: Positive = 1  # requests served for each one logged
     time_column: Text | None = None  # found by its name by default
-    time_unit: Literal["s", "ms", "us", "ns", "d"] | None = None
+    time_unit: Literal["s", "ms", "us", "ns", "d"] | None = None  # of times that are numbers
+    latency_column: Text | None = None  # how long each request took; found by its name by default
+    latency_unit: Literal["s", "ms", "us", "ns"] | None = None  # of durations that state none
+    status_column: Text | None = None  # an HTTP status, or ok or error; by default, by its name
 
 
 class Watch(Spec):
-    traffic: TrafficWatch | None = None  # decide again when a request log shows another demand
+    traffic: TrafficWatch | None = None  # a request log, for its demand, latency and errors
 
 
 class ModelRef(Spec):
