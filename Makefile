@@ -4,9 +4,11 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 
 EXTRAS := edge lm-eval openvino ray tensorrt-rtx test-loadgen test-triton xla xla-tpu
 
-.PHONY: demo setup extras docs lint test test-fast test-heavy test-long test-hardware
+.PHONY: install demo setup extras docs site lint test test-fast test-heavy test-long test-hardware
 
-demo: .venv/core-installed
+install: .venv/core-installed
+
+demo: install
 	$(BIN)/chiptrial run
 
 setup: .venv/dev-installed
@@ -14,10 +16,13 @@ setup: .venv/dev-installed
 extras: $(EXTRAS:%=.venv/extras/%.installed)
 
 docs: setup
-	$(BIN)/python docs/reference.py > docs/workload-reference.md
+	$(BIN)/python docs/generate.py
 	PYTHONPATH=tests $(BIN)/python tests/interface/test_snapshot.py
 
-lint: setup
+site: setup
+	$(BIN)/mkdocs build --strict
+
+lint: site
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

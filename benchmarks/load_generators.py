@@ -2,7 +2,7 @@
 
 Run: python benchmarks/load_generators.py cost|ceiling --peers FOLDER --tokenizer FOLDER
      python benchmarks/load_generators.py scaling
-FOLDER holds a folder for each peer: see docs/load-benchmarks.md. Linux only. All of
+FOLDER holds a folder for each peer: see docs/reference/benchmarks.md. Linux only. All of
 a client's processes share one core, and the known-timing server has another.
 """
 

@@ -16,16 +16,15 @@ Precision = Literal["fp32", "tf32", "bf16", "fp16", "int16", "fp8", "int8", "int
 TUNABLE = ("max_batch_size", "batch_wait_ms", "max_queue", "replicas_per_device")
 BUCKETS = ("batch_buckets", "length_buckets")  # and these `settings`, where shapes are fixed
 _OF_THE_MODEL = r"\{(checkpoint|chat_template)\}"  # among a command's placeholders
-_CHOSEN = Field(
-    description="Chosen for each candidate that leaves it out.",
-    json_schema_extra=lambda schema: schema.update(default=None),
-)
+_CHOSEN = Field(json_schema_extra=lambda schema: schema.update(default=None))
 
 
 class OwnModel(Spec):
     """A Hub id, a folder or a `models:/` URI. Of an endpoint's, any name."""
 
+    #: A Hub id, a folder or a `models:/` URI. For an endpoint's own model, it may be any name.
     id: Text
+    #: A branch, tag or commit of that model.
     revision: Text | None = None
 
     def __str__(self) -> str:
@@ -38,28 +37,52 @@ Requirement = Annotated[str, Field(pattern=r"^\S[^\n\r]*$")]  # a line of a requ
 class EnvironmentChanges(Spec):
     """To the recipe from which chiptrial makes a candidate's environment."""
 
-    add: list[Requirement] = []  # beside the target's own packages, or in place of one
-    replace: list[Requirement] = []  # all of the target's own, and the core's pins with them
-    core: list[Requirement] = []  # for the measuring core too, as a scorer's or a plug-in
+    #: More lines of a requirements file. One that names a package of the target's recipe takes its
+    #: place.
+    add: list[Requirement] = []
+    #: Requirements in place of all of the target's own. Beside them, the environment gets only what
+    #: a replica imports, in any version that fits.
+    replace: list[Requirement] = []
+    #: Packages that the measuring core needs too: a plug-in, or what your scorer, model class or
+    #: pipeline imports.
+    core: list[Requirement] = []
+    #: The version of Python in the target's environment, such as "3.12". The core has your own
+    #: host's.
     python_version: Annotated[str, Field(pattern=r"^3\.(1[1-9]|[2-9]\d)(\.\d+)?$")] | None = None
 
 
 class Deployment(Spec):
     """The part of a candidate that can change a measurement."""
 
+    #: The compiler and runtime, such as `onnxruntime` or `vllm`.
     target: Text
+    #: The kind of device, such as `cpu`, `cuda`, `rocm`, `tpu` or `neuron`. It is read back from
+    #: the runtime, and nothing is measured if the runtime chose another.
     device: Text = "cpu"
+    #: The model of the device, such as `L4`. Each of the candidate's offers must have the same one.
     accelerator: Text | None = None
+    #: The number format to compute in. It is read back from the runtime, as the device is.
     precision: Precision = "fp32"
+    #: The cores of one replica. A CPU node holds `cores // threads` replicas.
     threads: Count = 1
+    #: The devices that one replica is split over. In training, it is the number of processes on
+    #: each host.
     devices_per_replica: Count = 1
+    #: How many replicas share one accelerator. Left out, the trial chooses it.
     replicas_per_device: Annotated[Count, _CHOSEN] = 1
+    #: The most rows, or sequences, that a replica runs at once. Left out, the trial chooses it.
     max_batch_size: Annotated[Count, _CHOSEN] = 4
+    #: How long the oldest row waits for a batch to fill. Left out, the trial chooses it.
     batch_wait_ms: Annotated[NonNegative, _CHOSEN] = 0
+    #: How many rows may wait before a replica refuses requests. Left out, the trial chooses it.
     max_queue: Annotated[Count, _CHOSEN] = 256
+    #: Another interpreter to compile and serve in, for a vendor's stack whose versions conflict
+    #: with chiptrial's.
     python: Text | None = None
-    settings: dict[str, Setting | list[Setting]] = {}  # the target's own
-    model: OwnModel | None = None  # a language model in place of the workload's
+    #: The target's own settings.
+    settings: dict[str, Setting | list[Setting]] = {}
+    #: A language model that this candidate serves in place of the workload's.
+    model: OwnModel | None = None
 
     @field_validator("settings", mode="before")
     @classmethod
@@ -95,12 +118,19 @@ class Deployment(Spec):
 
 
 class Candidate(Deployment):
+    #: The candidate's name in commands and reports.
     name: Name
+    #: The ids of the offers to price it on, from your price file or the bundled price book.
     offers: Annotated[list[Name], Field(min_length=1)]
+    #: The labour that it needs, in days at `costs.engineer_day`.
     effort: Effort = Effort()
+    #: Your own ratings of it, from 1 (worst) to 5. They count only as far as `weights` says.
     ratings: Ratings = Ratings()
-    placement: Placement | None = None  # on an SSH host or a Ray cluster
-    environment: EnvironmentChanges | None = None  # stated, it is made on this host too
+    #: Where it is measured: on an SSH host, or on certain nodes of a Ray cluster.
+    placement: Placement | None = None
+    #: Changes to the Python environment that chiptrial makes for it. Stating this, even as `{}`,
+    #: also has the environment made on your own host or a Ray node.
+    environment: EnvironmentChanges | None = None
 
     @property
     def ssh_host(self) -> str | None:

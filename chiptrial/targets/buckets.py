@@ -19,7 +19,9 @@ _FEW_BATCHES, _FEW_LENGTHS = [1], [32, 128]
 class BucketSettings(Spec):
     """The largest batch and length are always added."""
 
+    #: The batch sizes to build for, where shapes are fixed. Left out, the trial chooses them.
     batch_buckets: list[Count] = []
+    #: The lengths in tokens to build for, where shapes are fixed. Left out, the trial chooses them.
     length_buckets: list[Count] = []
 
 

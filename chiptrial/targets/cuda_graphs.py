@@ -35,7 +35,9 @@ _OF_OUTPUT, _OF_GAP = 0.05, 0.25
 
 
 class GraphSettings(BucketSettings):
-    cuda_graphs: bool | None = None  # by default, where shapes are fixed and the model allows it
+    #: Whether to launch each batch as a CUDA graph. By default, graphs are used where shapes are
+    #: fixed and the model allows it.
+    cuda_graphs: bool | None = None
 
     def check(self, deployment: Deployment) -> None:
         """For a target whose buckets serve nothing but its graphs."""

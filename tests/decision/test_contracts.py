@@ -1,4 +1,4 @@
-"""docs/contracts.md, example by example, and what a contract may not say."""
+"""The contracts in docs/reference/cost.md, example by example, and what a contract may not say."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from support import decisions as d
 from support.manual import RECORD, scratch_project
 from support.price_lists import invoke, saved
 
-PAGE = (ROOT / "docs/contracts.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/reference/cost.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(
     r"^\| `((?:rent|own): .+?)` \| (?:`(.+?)` )?\| ([\d,.]+) \| (.+) \|$", PAGE, re.M
 )
@@ -72,8 +72,9 @@ def test_the_example_project_gives_the_pages_figures_and_turns_on_the_rent(tmp_p
         "mixed",
         [2] * 5,
     )
+    guide = (ROOT / "docs/guides/prices.md").read_text(encoding="utf-8")
     for offer in ("mixed", "rented", "bought"):
-        assert f"{base_of(result, offer)['total']:,.0f}" in PAGE
+        assert f"{base_of(result, offer)['total']:,.0f}" in guide
     assert result["flips"][0]["input"] == "offers.rented.rent.price_change_per_year"
     assert "Buy 2 nodes now, at 280,000 USD each. Rent the rest" in invoke(*args).stdout
 

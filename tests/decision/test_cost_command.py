@@ -1,4 +1,4 @@
-"""`chiptrial cost` on files, beginning with the example that docs/cost.md works through."""
+"""`chiptrial cost` on files, beginning with the example that the manual works through."""
 
 import json
 import re
@@ -66,7 +66,7 @@ def test_the_reference_case_runs_as_it_is():
 
 
 def test_the_documented_example_prints_what_the_page_shows(cost):
-    page = (ROOT / "docs" / "cost.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/cost.md").read_text(encoding="utf-8")
     workload, prices = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[:2]
     files = {"workload": workload, "prices": prices}
     document = json.loads(cost("--capacity", "l4=500", "--json", **files).stdout)

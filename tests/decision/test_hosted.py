@@ -40,7 +40,7 @@ def test_the_documented_offer_costs_what_the_page_says():
     assert base.items == pytest.approx({"api_input": 200 * MILLIONS, "api_output": 60 * MILLIONS})
     assert (option.payment, base.nodes, base.utilization) == ("api", [0] * 3, None)
     assert option.cases.low.total == pytest.approx(base.total / 2)
-    page = " ".join((ROOT / "docs/cost.md").read_text(encoding="utf-8").split())
+    page = " ".join((ROOT / "docs/reference/cost.md").read_text(encoding="utf-8").split())
     assert (
         f"costs {base.per_million_requests:.0f} per million requests, which is "
         f"{base.per_million_output_tokens:.2f} per million output tokens and "

@@ -194,7 +194,8 @@ def test_ui_serves_the_record_after_the_project_moved(first, moved):
 
 @pytest.mark.long
 def test_the_manuals_python_runs_as_a_subflow_of_a_users_own(first, moved):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/automation.md").read_text(), re.S)
+    page = (ROOT / "docs/guides/automation.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.S)
     theirs = {
         "PREFECT_HOME": str(moved / "their-prefect"),
         "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "300",

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import tomllib
 
@@ -18,26 +19,26 @@ from support.price_lists import invoke, offers_in, saved
 # Examples are known by their page and some of their words.
 TESTED_HERE = []
 TESTED_ELSEWHERE = {
-    ("automation.md", "chiptrial.evaluate("): "flows/test_end_to_end.py",
-    ("batch.md", "Per million items"): "kinds/test_examples.py",
-    ("edge.md", "Per device"): "kinds/test_examples.py",
-    ("cost.md", "Per run"): "kinds/test_examples.py",
-    ("cost.md", "Per million"): "decision/test_cost_command.py",
-    ("writing-a-target.md", "class Acme("): "targets/test_plugins.py",
+    ("guides/automation.md", "chiptrial.evaluate("): "flows/test_end_to_end.py",
+    ("reference/kinds.md", "Per million items"): "kinds/test_examples.py",
+    ("reference/kinds.md", "Per device"): "kinds/test_examples.py",
+    ("reference/kinds.md", "Per run"): "kinds/test_examples.py",
+    ("reference/cost.md", "Per million"): "decision/test_cost_command.py",
+    ("guides/extending.md", "class Acme("): "targets/test_plugins.py",
 }
 NOT_RUN = {
-    ("README.md", "Peak p95"): "the figures of one real trial",
-    ("racing.md", "Peak p95"): "the figures of one real trial",
-    ("hardware-check.md", "checks passed"): "the figures of one real check",
-    ("reviewing.md", "(in force)"): "the ids and figures of two real trials",
-    ("targets.md", "does not support"): "a vendor's compiler says it",
+    ("README.md", "3-year USD"): "the figures of one real trial",
+    ("tutorial.md", "Peak p95"): "the figures of one real trial",
+    ("reference/targets.md", "checks passed"): "the figures of one real check",
+    ("reference/targets.md", "does not support"): "a vendor's compiler says it",
+    ("concepts/trial.md", "check → screen"): "a diagram",
     ("development.md", "measuring"): "a diagram",
 }
 
 
-def example(page, words):
-    """Gives the test that example, as `block`."""
-    TESTED_HERE.append((page, words))
+def example(page, words, *others):
+    """Gives the test that example, as `block`. It finds any others by itself."""
+    TESTED_HERE.extend((page, each) for each in (words, *others))
     return pytest.mark.parametrize("block", [(page, words)], ids=[page], indirect=True)
 
 
@@ -79,7 +80,7 @@ def assert_prints_what_it_shows(block):
     assert [each for each in patterns if not re.search(f"^{each}$", printed, re.M)] == [], printed
 
 
-@example("screening.md", "$ chiptrial screen workload.yaml")
+@example("reference/screening.md", "$ chiptrial screen workload.yaml")
 def test_screening_a_large_model(block, tmp_path):
     (workload,) = (each for each in written_in("yaml") if each.page == block.page)
     saved(tmp_path, "workload.yaml", workload.text)
@@ -89,21 +90,21 @@ def test_screening_a_large_model(block, tmp_path):
 
 
 @pytest.mark.slow
-@example("screening.md", "$ chiptrial screen workloads/")
+@example("reference/screening.md", "$ chiptrial screen workloads/")
 def test_the_shortlist_of_an_example(block, tmp_path):
     shutil.copytree(ROOT / "workloads/llm-8b", tmp_path / "workloads/llm-8b")
     assert_prints_what_it_shows(block)
 
 
 @pytest.mark.slow
-@example("traces.md", "$ chiptrial traffic")
+@example("reference/formats.md", "$ chiptrial traffic")
 def test_the_demand_of_a_public_trace(block, tmp_path):
     shutil.copy(shared("data/traces/azure_llm_2023/AzureLLMInferenceTrace_conv.csv"), tmp_path)
     assert_prints_what_it_shows(block)
 
 
 @pytest.mark.slow
-@example("record.md", "the evidence gives")
+@example("guides/review.md", "the evidence gives")
 def test_what_verify_says_of_an_edited_winner(block, tmp_path):
     path = shutil.copytree(RECORD, tmp_path / "record") / "decision.json"
     record = json.loads(path.read_bytes())
@@ -112,14 +113,14 @@ def test_what_verify_says_of_an_edited_winner(block, tmp_path):
     assert block.text in invoke("verify", "record").stdout
 
 
-@example("prices.md", "id,vendor")
+@example("guides/prices.md", "id,vendor")
 def test_the_quote_sheet(block, tmp_path):
     offers = offers_in(saved(tmp_path, "quotes.csv", block.text))
     assert offers["l4-rented"]["rent"]["hourly"] == 0.85
     assert offers["l4-bought"]["own"] == {"purchase": 7200, "power_w": 450}
 
 
-@example("prices.md", "id,supplier")
+@example("reference/imports.md", "id,supplier")
 def test_the_quote_sheet_with_terms(block, tmp_path):
     offers = offers_in(saved(tmp_path, "quotes.csv", block.text))
     terms = [{"months": 12, "hourly": 19}, {"months": 36, "upfront": 180_000, "hourly": 7}]
@@ -128,7 +129,7 @@ def test_the_quote_sheet_with_terms(block, tmp_path):
     assert offers["h100-leased"]["own"] == {"lease": lease}
 
 
-@example("watching.md", '"checks"')
+@example("reference/watch.md", '"checks"')
 def test_the_keys_of_a_check_are_in_the_snapshot(block):
     shown = set(re.findall(r'"(\w+)":', json.dumps(json.loads(block.text))))
     snapshot = (ROOT / "tests/interface/snapshot.txt").read_text()
@@ -136,7 +137,7 @@ def test_the_keys_of_a_check_are_in_the_snapshot(block):
 
 
 @pytest.mark.slow
-@example("watching.md", "create_webhook")
+@example("reference/watch.md", "create_webhook")
 def test_asking_mlflow_for_a_webhook(block):
     """tests/watch/test_team.py has a real server deliver one."""
     from unittest.mock import create_autospec
@@ -151,7 +152,7 @@ def test_asking_mlflow_for_a_webhook(block):
     assert WebhookEvent.from_str(event).entity == "model_version_alias"
 
 
-@example("edge-targets.md", "numpy.savez")
+@example("reference/targets.md", "numpy.savez")
 def test_saving_samples(block, tmp_path):
     from chiptrial.targets.tensor._simulation import SimulationRows
 
@@ -160,7 +161,7 @@ def test_saving_samples(block, tmp_path):
     assert (len(samples.rows()), samples.expected.sum()) == (5, 30)
 
 
-@example("pipelines.md", "def retrieve")
+@example("guides/application.md", "def retrieve")
 def test_the_steps_of_a_pipeline(block, tmp_path, monkeypatch):
     from chiptrial.serve.steps import Steps
     from chiptrial.serve.timing import Stopwatch
@@ -177,7 +178,7 @@ def test_the_steps_of_a_pipeline(block, tmp_path, monkeypatch):
     assert steps.after([[0.2, 0.8]], contexts, Stopwatch()) == [[0.2, 0.8]]
 
 
-@example("tasks.md", "class Forecaster")
+@example("guides/application.md", "class Forecaster")
 def test_the_outline_of_a_class_is_that_of_the_shipped_one(block):
     signatures = re.findall(r"def (\w+)\((.*?)\)", block.text)
     source = (ROOT / "workloads/own-model/model/forecaster.py").read_text()
@@ -186,7 +187,7 @@ def test_the_outline_of_a_class_is_that_of_the_shipped_one(block):
     assert set(signatures) <= set(re.findall(r"def (\w+)\((.*?)\)", untyped))
 
 
-@example("training.md", "def report")
+@example("guides/kinds.md", "def report")
 def test_a_trainers_reports(block, capsys):
     from chiptrial.targets.trainers.job import parse
 
@@ -196,7 +197,7 @@ def test_a_trainers_reports(block, capsys):
 
 
 @pytest.mark.heavy
-@example("writing-a-target.md", "def test_contract")
+@example("guides/extending.md", "def test_contract")
 def test_a_new_target_passes_the_guides_test(block, tmp_path, monkeypatch):
     from support.plugins import install_plugins
 
@@ -207,10 +208,50 @@ def test_a_new_target_passes_the_guides_test(block, tmp_path, monkeypatch):
     executed(block)["test_contract"](tmp_path / "work")
 
 
-@example("writing-a-target.md", "entry-points")
+@example("guides/extending.md", '"chiptrial.targets"')
 def test_the_entry_point_is_the_one_that_those_tests_install(block, tmp_path):
     from support.plugins import install_plugins
 
     ((group, points),) = tomllib.loads(block.text)["project"]["entry-points"].items()
     (installed,) = install_plugins(tmp_path, acme="").glob("*/entry_points.txt")
     assert installed.read_text() == f"[{group}]\nacme = {points['acme']}\n"
+
+
+@pytest.fixture
+def task_plugin(block, tmp_path):
+    """The guide's task, installed by the guide's entry point."""
+    from support.plugins import install_plugins
+
+    stated = tomllib.loads(block_with(block.page, '"chiptrial.ml_tasks"').text)
+    ((group, points),) = stated["project"]["entry-points"].items()
+    ((name, value),) = points.items()
+    (file,) = install_plugins(tmp_path / "site").glob("*/entry_points.txt")
+    file.write_text(f"[{group}]\n{name} = {value}\n")
+    saved(tmp_path, "site/acme_task.py", block_with(block.page, "class Regression(").text)
+    return tmp_path / "site"
+
+
+@example("guides/extending.md", "class Regression(", '"chiptrial.ml_tasks"')
+def test_a_new_task_is_found_by_its_entry_point(task_plugin, monkeypatch):
+    from chiptrial.ml_tasks import all_tasks
+
+    monkeypatch.syspath_prepend(task_plugin)
+    assert all_tasks.__wrapped__()["text-regression"].metrics == ("closeness",)
+
+
+@pytest.mark.long
+@example("guides/extending.md", "def test_task")
+def test_a_new_task_passes_the_guides_test(block, task_plugin, tmp_path, monkeypatch):
+    from chiptrial.testing.specimen import save_checkpoint, sentence
+    from support.projects import write_project
+
+    project = write_project(
+        tmp_path / "project",
+        [(sentence(seed, 5), 0.5) for seed in range(8)],
+        task="text-regression",
+        gates={"quality": {"metric": "closeness", "min_of_reference": 1}, "latency_ms": {"p95": 1}},
+        candidates=[{"name": "torch", "target": "torch", "offers": ["rented"]}],
+    )
+    save_checkpoint(project / "model")
+    monkeypatch.setenv("PYTHONPATH", str(task_plugin), prepend=":")
+    subprocess.run([sys.executable, "-c", f"{block.text}\ntest_task()"], cwd=project, check=True)

@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -26,7 +27,9 @@ from support.projects import edit
 ONLY_PARSED = {"run", "measure", "reproduce", "watch", "ui", "prices refresh", "doctor"}
 ONLY_PARSED |= {"deploy", "serve", "audit"}
 # Other people's programs and the shell's own words, which install things or start servers.
-NOT_OURS = {"python3.12", "hf", "unzip", "prefect", "for", "done"}
+NOT_OURS = {"python3.12", "hf", "unzip", "prefect", "for", "done", "."}
+# These only write files, so a real shell takes their lines.
+FOR_A_SHELL = ("ssh-keygen ", "echo ")
 SHORTENED = {
     "load": ["--duration", "0.5"],
     "capacity": ["--max-requests", MIN_REQUESTS, "--trial-duration", "0.5", "--warmup", "0"],
@@ -45,6 +48,9 @@ def commands_in(block):
     if block.language == "console":
         lines = [line[2:] for line in lines if line.startswith("$ ")]
     for line in lines:
+        if line.startswith(FOR_A_SHELL):
+            yield ["sh", line]
+            continue
         for command in re.sub(r"(^|\s)#.*", "", line).split(" && "):
             words = [PLACEHOLDERS.get(word, word) for word in shlex.split(command)]
             while words and re.fullmatch(r"[A-Z_]+=.*", words[0]):
@@ -83,6 +89,11 @@ class Shell:
 
     def do_cd(self, words):
         self.stack.enter_context(contextlib.chdir(*words))
+
+    def do_sh(self, words):
+        if not shutil.which("ssh-keygen"):
+            pytest.skip("needs ssh-keygen")
+        subprocess.run(["sh", "-c", *words], check=True, stdin=subprocess.DEVNULL)
 
     def do_make(self, words):
         assert set(words) <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M))

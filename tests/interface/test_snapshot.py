@@ -1,5 +1,6 @@
 """The public names against `snapshot.txt`. Running this file adds the new ones to it."""
 
+import importlib
 import inspect
 import typing
 from pathlib import Path
@@ -9,6 +10,7 @@ import typer
 from pydantic import BaseModel
 
 import chiptrial
+from chiptrial import ml_tasks
 from chiptrial.cli.app import app
 from chiptrial.spec.prices.schema import Prices
 from chiptrial.spec.record.schema import Record
@@ -21,6 +23,16 @@ SNAPSHOT = Path(__file__).with_name("snapshot.txt")
 NOT_OPENED = {"errors", "details", "versions", "gates", "files"}
 # Further down, a record's models hold the keys, and a schema's are the workload's.
 DEPTHS = {"run": 2, "cost": 2, "schema": 1}
+# What docs/guides/extending.md tells the author of a task to use, by class or function.
+TASK_INTERFACE = {
+    "ml_tasks.base.MlTask": ("score",),
+    "ml_tasks.base.StarterLines": (),
+    "ml_tasks.decoded.DecodedTask": ("labels", "gist", "score_answers"),
+    "ml_tasks.tensor.TensorTask": ("head_problem", "processor", "signature", "starter_lines"),
+    "models.exported.Processor": (),
+    "spec.evidence.scores.Scores": ("of",),
+    "testing.task_contract.check_task": (),
+}
 
 
 def commands(command, words):
@@ -48,10 +60,20 @@ def functions():
             yield from (f"python {name} {each}" for each in inspect.signature(value).parameters)
 
 
+def task_interface():
+    yield f"entry-point {ml_tasks.ENTRY_POINT_GROUP}"
+    for path, members in TASK_INTERFACE.items():
+        module, _, name = path.rpartition(".")
+        value = getattr(importlib.import_module(f"chiptrial.{module}"), name)
+        yield f"python {path}"
+        yield from (f"python {path}.{each}" for each in members if hasattr(value, each))
+
+
 def public_names():
     files = {"workload": Workload, "prices": Prices, "record": Record, "plan": Plan}
     stored = (key for name, model in files.items() for key in keys(model, name))
-    return {*commands(typer.main.get_command(app), "chiptrial"), *stored, *functions()}
+    python = [*functions(), *task_interface()]
+    return {*commands(typer.main.get_command(app), "chiptrial"), *stored, *python}
 
 
 def paths(value, depth, prefix=""):

@@ -15,14 +15,24 @@ from support.manual import block_with, written_in
 
 # The example that a page's fragments belong in, where that is not `sentiment`.
 EXAMPLES = {
-    "conversations.md": "chat",
-    "edge-targets.md": "edge",
-    "evaluation.md": "assistant",
-    "generation.md": "llm-8b",
-    "generation-servers.md": "llm-8b",
-    "pipelines.md": "rag",
-    "tasks.md": "embedding",
-    "training.md": "fine-tuning",
+    "guides/kinds.md": "fine-tuning",
+    "guides/language-models.md": "llm-8b",
+    "reference/generation.md": "llm-8b",
+    "reference/kinds.md": "fine-tuning",
+    "reference/servers.md": "llm-8b",
+    "reference/tasks.md": "embedding",
+}
+# The same for a fragment that has these words, whatever its page.
+OTHER_EXAMPLES = {
+    "conversation_ms:": "chat",
+    "kind: batch": "batch",
+    "kind: edge": "edge",
+    "metric: judge": "assistant",
+    "metric: lm_eval": "assistant",
+    "metric: tool_calls": "assistant",
+    "stock_service.py": "rag",
+    "target: ethos-u": "edge",
+    "triton_server.py": "sentiment",
 }
 AT_A_URL = {"target": "endpoint", "settings": {"url": "http://127.0.0.1:1", "model": "m"}}
 INDEX = {
@@ -42,7 +52,7 @@ SETTINGS = {
     },
 }
 # It is a whole file for `chiptrial screen`, and test_other_examples.py runs that.
-FRAGMENTS = [block for block in written_in("yaml") if block.page != "screening.md"]
+FRAGMENTS = [block for block in written_in("yaml") if "screening" not in block.page]
 
 
 def as_keys(fragment):
@@ -75,7 +85,8 @@ def add_offers(workload, prices):
 
 
 def read_in_a_project(block, folder):
-    files = example_files(EXAMPLES.get(block.page, "sentiment"))
+    named_by_words = (name for words, name in OTHER_EXAMPLES.items() if words in block.text)
+    files = example_files(next(named_by_words, EXAMPLES.get(block.page, "sentiment")))
     named = {"steps.py": b"def find(text, context): ...\n", "data/requests.jsonl": b""}
     for name, content in (named | files).items():
         (folder / name).parent.mkdir(exist_ok=True)
@@ -89,7 +100,8 @@ def read_in_a_project(block, folder):
         return
     if "prices" in fragment:  # a whole workload, whose price file comes next
         prices = yaml.safe_load(FRAGMENTS[FRAGMENTS.index(block) + 1].text)
-    prices["offers"] += fragment.pop("offers", [])
+    offers = [*prices["offers"], *fragment.pop("offers", [])]
+    prices["offers"] = list({offer["id"]: offer for offer in offers}.values())
     for words, setting in SETTINGS.items():
         workload = merged(workload, setting) if words in block.text else workload
     workload = merged(workload, fragment)
@@ -107,7 +119,11 @@ def test_a_fragment_is_valid(tmp_path, block):
 
 @pytest.mark.parametrize(
     ("page", "word"),
-    [("trial.md", "batch_wait_ms"), ("targets.md", "plugin"), ("prices.md", "reserved_1y_hourly")],
+    [
+        ("reference/methods.md", "batch_wait_ms"),
+        ("reference/targets.md", "plugin"),
+        ("guides/prices.md", "reserved_1y_hourly"),
+    ],
 )
 def test_a_misspelt_key_is_caught(tmp_path, page, word):
     block = block_with(page, f"{word}:")

@@ -11,9 +11,9 @@ from support import ROOT
 from support.kinds import documented
 from support.price_lists import invoke, saved
 
-BATCH = ("batch.md", "A worked example")
-EDGE = ("edge.md", "A worked example")
-TRAINING = ("cost.md", "Training")
+BATCH = ("reference/kinds.md", "The cost of a batch job")
+EDGE = ("reference/kinds.md", "The cost of an edge fleet")
+TRAINING = ("reference/kinds.md", "The cost of training")
 
 
 @pytest.fixture

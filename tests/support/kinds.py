@@ -53,7 +53,7 @@ def decided(*args, **keys):
 
 def documented(page, heading):
     """A worked example's workload, prices, flags and output."""
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8").split(f"\n## {heading}\n")[1]
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8").split(f"# {heading}\n")[1]
     workload, prices = re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)[:2]
     flags = re.search(r"`chiptrial cost workload.yaml (.*?)`", text)[1].split()
     return workload, prices, flags, re.search(r"```text\n(.*?)```", text, re.DOTALL)[1]

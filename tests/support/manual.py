@@ -11,7 +11,9 @@ from support.bundles import paper_project
 from support.model_configs import DISTILBERT
 from support.other_tools import SUMMARY, VLLM
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = {"README.md": ROOT / "README.md"}
+PAGES |= {path.relative_to(DOCS).as_posix(): path for path in sorted(DOCS.rglob("*.md"))}
 RECORD = ROOT / "tests/tracking/format-1"
 RECORD_ID = json.loads((RECORD / "decision.json").read_bytes())["id"]
 # A fenced block, or a command that is set off by its indent.
@@ -38,7 +40,7 @@ def blocks_of(page, text):
         yield Block(page, text.count("\n", 0, found.start()) + 1, language, textwrap.dedent(body))
 
 
-BLOCKS = [block for page in PAGES for block in blocks_of(page.name, page.read_text("utf-8"))]
+BLOCKS = [each for page, path in PAGES.items() for each in blocks_of(page, path.read_text("utf-8"))]
 
 
 def block_with(page, words):

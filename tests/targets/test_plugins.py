@@ -16,7 +16,7 @@ from support.plugins import install_plugins
 
 @pytest.fixture
 def plugins(tmp_path, monkeypatch):
-    guide = (ROOT / "docs/writing-a-target.md").read_text()
+    guide = (ROOT / "docs/guides/extending.md").read_text()
     example = re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1]
     install_plugins(
         tmp_path,

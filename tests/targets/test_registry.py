@@ -11,7 +11,7 @@ from chiptrial.targets.registry import find_target, find_tensor_runtime, target_
 from chiptrial.targets.servers.base import GenerationTarget, ServerTarget
 from chiptrial.targets.trainers.targets import Trainer
 
-# An interpreter with only the packages that docs/targets.md asks for, and those that they need.
+# An interpreter with only the packages that the manual asks for, and those that they need.
 IN_A_BARE_INTERPRETER = """
 import sys
 

@@ -17,13 +17,21 @@ Misfits = Iterator[tuple[Location, str]]  # where in the workload file, and what
 class Sizes(Spec):
     """Those of one unit of work: an item, a request or a training run."""
 
+    #: The size of an average response, for the prices of egress and transfer.
     response_kb: NonNegative = 0
+    #: The size of an average request, for the price of transfer.
     request_kb: NonNegative = 0
-    input_tokens: NonNegative = 0  # on average. What a trial counts replaces these and their shares
+    #: The tokens of an average prompt. Where a trial counts tokens, its counts replace this and the
+    #: four keys after it.
+    input_tokens: NonNegative = 0
+    #: The tokens of an average answer.
     output_tokens: NonNegative = 0
-    cached_input_share: Share = 0  # of the input tokens, read from a hosted API's cache
-    cache_write_share: Share = 0  # of the input tokens, written to that cache
-    reasoning_share: Share = 0  # of the output tokens
+    #: The share of the input tokens that a hosted API reads from its cache.
+    cached_input_share: Share = 0
+    #: The share of the input tokens that a hosted API writes to its cache.
+    cache_write_share: Share = 0
+    #: The share of the output tokens that are reasoning.
+    reasoning_share: Share = 0
 
     @model_validator(mode="after")
     def _shares_fit(self) -> Self:
@@ -35,6 +43,7 @@ class Sizes(Spec):
 
 
 class Work(Sizes):
+    #: The yearly growth of demand, as a share. It may be negative.
     growth_per_year: Annotated[float, Field(gt=-1, le=100)] = 0
 
     @property
@@ -46,9 +55,14 @@ class Work(Sizes):
 class Jobs(Work):
     """Work that starts and ends, so that rented nodes are handed back in between."""
 
-    node_start_minutes: NonNegative = 0  # paid for before a node works, beside the model's start
-    checkpoint_minutes: Positive | None = None  # without it, an interrupted node starts over
-    off_peak_share: Share = 0  # of the hours, at an offer's off_peak_hourly
+    #: How long a rented node is paid for before it can work. The model's measured start is added to
+    #: it.
+    node_start_minutes: NonNegative = 0
+    #: How often a node saves its work, which limits what a spot interruption loses. Without it, a
+    #: batch node starts over, and a training run saves as often as it did in the trial.
+    checkpoint_minutes: Positive | None = None
+    #: The share of the on-demand hours that are paid at an offer's `off_peak_hourly`.
+    off_peak_share: Share = 0
 
 
 class KindSchema:

@@ -9,9 +9,12 @@ from chiptrial.spec.kinds.base import HOURS_PER_YEAR, Jobs, KindSchema
 
 
 class BatchDemand(Jobs):
-    items_per_job: Positive  # in the first year; growth and the demand cases scale it
-    deadline_hours: Positive  # from asking for a job's nodes to its last item
-    jobs_per_year: Positive = 365  # they may not overlap
+    #: The items of one job in the first year. Growth and the demand cases scale it.
+    items_per_job: Positive
+    #: The time allowed from asking for a job's nodes to its last item.
+    deadline_hours: Positive
+    #: How many jobs there are. They may not overlap.
+    jobs_per_year: Positive = 365
 
     @model_validator(mode="after")
     def _fits_the_year(self) -> Self:
@@ -29,7 +32,8 @@ class BatchDemand(Jobs):
 
 
 class BatchGates(Spec):
-    max_nodes: Count | None = None  # that one job may be spread over to meet its deadline
+    #: The most nodes that one job may use to meet its deadline.
+    max_nodes: Count | None = None
 
 
 class BatchResult(Spec):

@@ -13,18 +13,27 @@ MULTI_STREAM_PERCENTILE: Final = "p99"
 
 
 class EdgeDemand(Work):
-    devices: Annotated[float, Field(ge=1)]  # the first year's fleet
-    daily_requests_per_device: Positive  # sets how busy one is, and so its energy
-    streams: Annotated[int, Field(ge=2, le=256)] = 8  # inputs in one multi-stream query
-    replaced_per_year: Share = 0  # of the devices: broken, lost or stolen
+    #: The size of the fleet in the first year. Growth and the demand cases scale it.
+    devices: Annotated[float, Field(ge=1)]
+    #: The requests that one device serves in a day, which set how busy it is and so its energy.
+    daily_requests_per_device: Positive
+    #: The inputs in one multi-stream query.
+    streams: Annotated[int, Field(ge=2, le=256)] = 8
+    #: The share of the devices that break or go missing each year, and are bought again.
+    replaced_per_year: Share = 0
 
 
 class EdgeGates(Spec):
-    single_stream_ms: Positive | None = None  # p90, one input at a time
-    multi_stream_ms: Positive | None = None  # p99 of a query of demand.streams inputs
-    min_sustained_share: Annotated[float, Field(gt=0, lt=1)] | None = None  # of the initial speed
-    max_memory_mb: Positive | None = None  # the replica's peak
-    max_power_w: Positive | None = None  # one device's: metered, or else as its offer states
+    #: The limit on p90 latency, when inputs come one at a time.
+    single_stream_ms: Positive | None = None
+    #: The limit on the p99 latency of a query of `demand.streams` inputs.
+    multi_stream_ms: Positive | None = None
+    #: The least share of its initial speed that a device must keep to the end of a long run.
+    min_sustained_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    #: The limit on the replica's peak memory: resident memory on a CPU, and otherwise the device's.
+    max_memory_mb: Positive | None = None
+    #: The limit on one device's power, by a meter's reading or else by its offer's `power_w`.
+    max_power_w: Positive | None = None
 
 
 class Bounded(Spec):

@@ -12,13 +12,22 @@ HourlyProfile = Annotated[list[NonNegative], Field(min_length=24, max_length=24)
 
 
 class Demand(Sizes):
+    #: The requests of an average day in the first year.
     daily_requests: Positive
+    #: The requests a second at the peak, in the first year. The fleet is sized for this.
     peak_rps: Positive
+    #: How long the peak lasts. The rest of the day is taken to be flat.
     peak_hours_per_day: Annotated[float, Field(gt=0, le=24)] = 4
+    #: The yearly growth of demand, as a share. It may be negative.
     growth_per_year: Annotated[float, Field(gt=-1, le=100)] = 0
-    hourly_profile: HourlyProfile | None = None  # relative traffic, in place of the peak hours
-    ramp_per_minute: NonNegative = 0  # the share of the peak by which demand can rise in a minute
-    node_start_minutes: NonNegative = 0  # until a rented node can start its replicas
+    #: 24 relative figures for the hours of the day, in place of the peak hours. The busiest hour is
+    #: sized for `peak_rps`, and the others in proportion.
+    hourly_profile: HourlyProfile | None = None
+    #: The share of the peak by which demand can rise in a minute. An autoscaled fleet then keeps
+    #: enough nodes to cover that rise while new ones start.
+    ramp_per_minute: NonNegative = 0
+    #: How long a newly rented node takes until it can start its replicas.
+    node_start_minutes: NonNegative = 0
 
     @property
     def average_rps(self) -> float:

@@ -21,8 +21,11 @@ Words = Annotated[list[str], BeforeValidator(_as_words), Field(min_length=1)]
 
 
 class HostSettings(Spec):
-    hosts: list[Annotated[str, Field(pattern=r"^\w[\w.:@-]*$")]] = []  # this one first
-    launcher: Words = ["ssh", "-o", "BatchMode=yes", "{host}"]  # takes one shell command
+    #: The hosts of a job that spans several. Run chiptrial on the first of them.
+    hosts: list[Annotated[str, Field(pattern=r"^\w[\w.:@-]*$")]] = []
+    #: The command that starts a job on `{host}`, in place of ssh. It must take one shell line and
+    #: pass its standard input on.
+    launcher: Words = ["ssh", "-o", "BatchMode=yes", "{host}"]
 
     @model_validator(mode="after")
     def _has_several(self) -> Self:
@@ -32,10 +35,15 @@ class HostSettings(Spec):
 
 
 class CommandSettings(HostSettings):
+    #: Your training command, with placeholders such as `{python}`, `{seed}` and `{checkpoints}`.
     command: Words
-    torchrun: bool = True  # false if it starts its own processes on each host
-    metric_pattern: Text | None = None  # for a script that prints its metric in its own words
-    files: list[Text] = []  # beyond those in the command, whose change should train again
+    #: Whether several processes are started by `torchrun`. With false, the command starts once on
+    #: each host.
+    torchrun: bool = True
+    #: A regular expression with one group, which finds the metric in the script's own output.
+    metric_pattern: Text | None = None
+    #: Patterns of further files whose change should train again.
+    files: list[Text] = []
 
     @field_validator("metric_pattern")
     @classmethod

@@ -19,27 +19,40 @@ SEEDS_BY_PROFILE = {"smoke": 1, "quick": 5, "standard": 8, "rigorous": 11}
 
 
 class TrainingDemand(Jobs):
-    runs_per_year: Positive  # each to the quality target
-    concurrent_runs: Count = 1  # that must be able to run at once
+    #: The runs to the quality target in the first year. Growth and the demand cases scale it.
+    runs_per_year: Positive
+    #: How many runs must be able to go on at once.
+    concurrent_runs: Count = 1
 
 
 class Recipe(Spec):
     """How every candidate trains. The optimiser is AdamW."""
 
-    batch_size: Count = 32  # of all the processes together
-    learning_rate: Positive = 5e-5  # after the warm-up
+    #: The rows in one step, shared out among all the processes.
+    batch_size: Count = 32
+    #: AdamW's learning rate after the warm-up.
+    learning_rate: Positive = 5e-5
+    #: AdamW's weight decay, which applies to every weight.
     weight_decay: NonNegative = 0.01
-    warmup_steps: Whole = 0  # over which the rate rises from zero
-    schedule: Literal["constant", "linear"] = "constant"  # linear falls to zero at max_steps
-    max_grad_norm: Positive = 1  # gradients are clipped to it
-    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None  # the model's own by default
-    max_steps: Count = 1000  # a run that is short of the target by then never converged
-    max_run_s: Positive = (
-        86_400  # a run that is short of the target after this long never converged
-    )
+    #: The steps over which the learning rate rises from zero.
+    warmup_steps: Whole = 0
+    #: The learning rate after the warm-up. With `linear`, it falls to zero at `max_steps`.
+    schedule: Literal["constant", "linear"] = "constant"
+    #: The norm to which gradients are clipped.
+    max_grad_norm: Positive = 1
+    #: The dropout probability. By default it is the model's own.
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    #: A run that has not reached the target after this many steps counts as never converging.
+    max_steps: Count = 1000
+    #: A run that has not reached the target after this many seconds counts as never converging.
+    max_run_s: Positive = 86_400
+    #: The steps between evaluations, and so the resolution of the time to target.
     evaluate_every_steps: Count = 50
+    #: The steps between checkpoints.
     checkpoint_every_steps: Count = 100
-    seeds: Annotated[int, Field(ge=3)] | None = None  # runs to the target; the profile's by default
+    #: How many runs each candidate makes to the target. By default it is 1 at `smoke`, 5 at
+    #: `quick`, 8 at `standard` and 11 at `rigorous`.
+    seeds: Annotated[int, Field(ge=3)] | None = None
 
     def runs_at(self, profile: str) -> int:
         return self.seeds or SEEDS_BY_PROFILE[profile]
@@ -48,8 +61,11 @@ class Recipe(Spec):
 class Goal(Spec):
     """The quality that ends a run."""
 
-    target: float  # the score on the evaluation rows that ends a run
-    metric: Text = "accuracy"  # any other needs target: command
+    #: The score on the evaluation rows at which a run ends. Every run but one must reach it.
+    target: float
+    #: The name of that score. Any other than `accuracy` needs the target `command`.
+    metric: Text = "accuracy"
+    #: Whether the score must fall to the target, as a loss does.
     lower_is_better: bool = False
 
     def is_met_by(self, value: float | None) -> bool:
@@ -59,11 +75,17 @@ class Goal(Spec):
 
 
 class TrainingGates(Goal):
-    max_time_s: Positive | None = None  # to the target, evaluation included
-    max_recovery_s: Positive | None = None  # from a kill until the lost steps are made up
-    max_lost_steps: Whole | None = None  # in a kill midway between two checkpoints
-    min_scaling_efficiency: Positive | None = None  # against one process, with the same rows each
-    max_communication_share: Share | None = None  # of a step
+    #: The limit on the time to target, with its evaluations and checkpoints.
+    max_time_s: Positive | None = None
+    #: The longest time from a kill until the lost steps have been made up.
+    max_recovery_s: Positive | None = None
+    #: The most steps that a kill midway between two checkpoints may lose.
+    max_lost_steps: Whole | None = None
+    #: The least throughput of the whole job, as a share of one process's times the number of
+    #: processes.
+    min_scaling_efficiency: Positive | None = None
+    #: The largest share of a step that may be spent on communication between processes.
+    max_communication_share: Share | None = None
 
     def goal(self) -> Goal:
         return Goal(**self.model_dump(include=set(Goal.model_fields)))

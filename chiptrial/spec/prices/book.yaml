@@ -1,5 +1,6 @@
-# List prices for Linux, all second-hand. `source` says what kind of rate each is, and docs/prices.md
-# what each was checked against. `cores` are physical: half the vCPUs, except on Graviton.
+# List prices for Linux, all second-hand. `source` says what kind of rate each is, and
+# docs/reference/imports.md what each was checked against.
+# `cores` are physical: half the vCPUs, except on Graviton.
 # A Google GPU price includes its host.
 currency: USD
 offers:

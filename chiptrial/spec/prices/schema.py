@@ -39,17 +39,29 @@ PriceChange = Annotated[float, Field(gt=-1, le=1)]  # a share: -0.25 is a fall o
 class Running(Spec):
     """What a node can cost whether it is rented or owned. An omitted price is not counted."""
 
+    #: The price of storage, charged on the peak fleet.
     storage_per_node_month: NonNegative | None = None
-    egress_per_gb: NonNegative | None = None  # on responses
-    transfer_per_gb: NonNegative | None = None  # on requests and responses alike
+    #: The price of data sent out, charged on responses.
+    egress_per_gb: NonNegative | None = None
+    #: The price of data moved, charged on requests and responses alike.
+    transfer_per_gb: NonNegative | None = None
+    #: A fixed price for the network.
     network_per_month: NonNegative | None = None
+    #: The price of software licences, charged on the peak fleet.
     licence_per_node_year: NonNegative | None = None
+    #: The price of monitoring, charged on the peak fleet.
     monitoring_per_node_month: NonNegative | None = None
+    #: A fixed price for backups.
     backup_per_month: NonNegative | None = None
+    #: A fee that is paid once, at the end of the horizon.
     exit_fee: NonNegative | None = None
+    #: What one node draws when it is busy. A meter's reading in the trial may replace it.
     power_w: Positive | None = None
-    idle_power_w: NonNegative | None = None  # power_w when omitted
-    host_power_w: NonNegative | None = None  # what a meter on its devices or processor misses
+    #: What one node draws when it is idle. By default it is `power_w`.
+    idle_power_w: NonNegative | None = None
+    #: What the rest of the node draws, which is added to a meter's reading of its devices or
+    #: processor.
+    host_power_w: NonNegative | None = None
 
     @model_validator(mode="after")
     def _idles_below_full_power(self) -> Self:
@@ -61,8 +73,11 @@ class Running(Spec):
 class Commitment(Spec):
     """A node that is paid for in every hour of a term, whether it is used or not."""
 
+    #: The length of the term.
     months: Months
-    upfront: NonNegative = 0  # cash on the term's first day
+    #: The fee for one node, paid on the term's first day.
+    upfront: NonNegative = 0
+    #: The price of every hour of the term, whether the node is used or not.
     hourly: NonNegative = 0
 
     @property
@@ -77,30 +92,52 @@ class Commitment(Spec):
 
 
 class Credits(Spec):
+    #: How much of this offer's bills the credits pay, earliest first.
     amount: NonNegative
-    expire_month: Count | None = None  # the first month, counted from 0, that they do not pay
+    #: The first month, counted from 0, in which they pay nothing. What is left then is lost.
+    expire_month: Count | None = None
 
 
 class Lease(Spec):
+    #: The monthly payment for one node.
     monthly: Positive
+    #: The length of the lease. Payments that are left at the horizon are owed then.
     months: Months
-    buyout: NonNegative | None = None  # without one, a node that is still needed is leased on
+    #: The price of keeping a node that is still needed after the term. Without one, the node is
+    #: leased on.
+    buyout: NonNegative | None = None
 
 
 class Rent(Running):
     """A reserved price is the effective hourly one, with any upfront fee spread over its term."""
 
-    hourly: Positive | None = None  # without it, every node is under a commitment
-    reserved_hourly: Positive | None = None  # for the whole horizon, in place of three-year terms
+    #: The on-demand price. Without it, every node must be under one of the `commitments`.
+    hourly: Positive | None = None
+    #: The effective hourly price of a node that is reserved for the whole horizon, in place of
+    #: three-year terms.
+    reserved_hourly: Positive | None = None
+    #: The effective hourly price of a one-year reservation, with any upfront fee spread over it.
     reserved_1y_hourly: Positive | None = None
+    #: The effective hourly price of a three-year reservation, with any upfront fee spread over it.
     reserved_3y_hourly: Positive | None = None
+    #: The spot price, for `sizing.spot_share` of the unreserved hours.
     spot_hourly: Positive | None = None
-    spot_interruptions_per_day: Annotated[float, Field(ge=0, le=100)] | None = None  # of one node
-    off_peak_hourly: Positive | None = None  # for demand.off_peak_share of the on-demand hours
+    #: How often you expect one spot node to be taken away.
+    spot_interruptions_per_day: Annotated[float, Field(ge=0, le=100)] | None = None
+    #: The price for `demand.off_peak_share` of a batch or training workload's on-demand hours.
+    off_peak_hourly: Positive | None = None
+    #: Whether an online fleet shrinks outside the peak. Otherwise the peak fleet runs all day.
     autoscale: bool = False
+    #: Terms that can be signed for a node. chiptrial signs those that make the base case cheapest,
+    #: which may be none.
     commitments: Annotated[list[Commitment], Field(max_length=12)] = []
-    discount: Annotated[float, Field(ge=0, lt=1)] | None = None  # off every hourly price
+    #: A share off every hourly price, also a commitment's. An upfront fee gets none.
+    discount: Annotated[float, Field(ge=0, lt=1)] | None = None
+    #: Credits that the vendor has granted.
     credits: Credits | None = None
+    #: The yearly change in the price of what is newly agreed, such as -0.25 for a fall of a
+    #: quarter. A running commitment keeps its price, and storage and the other running costs stay
+    #: flat.
     price_change_per_year: PriceChange | None = None
 
     @property
@@ -130,24 +167,47 @@ class Rent(Running):
 
 
 class Own(Running):
+    #: The price of one node.
     purchase: Positive | None = None
-    lease: Lease | None = None  # in place of purchase
+    #: A lease, in place of `purchase`.
+    lease: Lease | None = None
+    #: A one-time cost of setting the fleet up.
     setup: NonNegative | None = None
+    #: A one-time cost of work on the site.
     facility_work: NonNegative | None = None
-    network_per_node: NonNegative | None = None  # ports and cables, bought with each node
+    #: The price of the ports and cables that are bought with each node.
+    network_per_node: NonNegative | None = None
+    #: The price of rack space.
     rack_per_node_month: NonNegative | None = None
+    #: The height of one node, for `gates.max_rack_units`.
     rack_units: Positive | None = None
+    #: The yearly price of support, as a share of the fleet's purchase price.
     support_per_year: Share | None = None
+    #: How many further nodes are bought on the first day and left switched off.
     cold_spares: Annotated[int, Field(ge=0)] | None = None
-    bridge_hourly: NonNegative | None = None  # a stand-in for each node during the lead time
+    #: The hourly price of a stand-in for each node during the offer's `lead_time_days`.
+    bridge_hourly: NonNegative | None = None
+    #: The yearly interest on a loan for the purchase, which is then repaid in equal monthly parts.
     financing_rate: Share | None = None
+    #: The share of its price that a node sells for at the end of its useful life, or else of the
+    #: horizon.
     resale_share: Annotated[float, Field(ge=0, lt=1)] | None = None
+    #: The age at which a node is replaced. Its value falls in a straight line to `resale_share`,
+    #: and without that nothing is resold.
     useful_life_years: Annotated[int, Field(ge=1, le=30)] | None = None
+    #: The yearly change in the price of later purchases and leases. Support and resale follow the
+    #: price paid.
     price_change_per_year: PriceChange | None = None
-    colocation_per_kw_month: NonNegative | None = None  # on power_w, used or not
-    electricity_per_kwh: NonNegative | None = None  # this and pue replace those under `costs`
+    #: The price of colocation, charged on `power_w` whether it is used or not. Electricity is
+    #: counted as well, unless its price is 0.
+    colocation_per_kw_month: NonNegative | None = None
+    #: Replaces `costs.electricity_per_kwh` for this offer.
+    electricity_per_kwh: NonNegative | None = None
+    #: Replaces `costs.pue` for this offer.
     pue: Annotated[float, Field(ge=1)] | None = None
-    burst_to: Name | None = None  # the offer on which the rest is rented, hour by hour
+    #: The id of a rented offer or a hosted API. chiptrial then owns only the nodes that pay off,
+    #: and leaves the rest of the demand to that offer.
+    burst_to: Name | None = None
 
     @property
     def list_price(self) -> float:
@@ -181,16 +241,26 @@ def _first_stated(terms: Spec, keys: tuple[str, ...]) -> str | None:
 class Api(Running):
     """A hosted API. It has no nodes, so of the running costs it takes those that need none."""
 
+    #: The price of prompts. An API needs a price for tokens or for requests.
     input_per_million_tokens: NonNegative | None = None
+    #: The price of answers.
     output_per_million_tokens: NonNegative | None = None
-    cached_input_per_million_tokens: NonNegative | None = None  # the input price when omitted
-    cache_write_per_million_tokens: NonNegative | None = None  # in place of the input price
-    reasoning_per_million_tokens: NonNegative | None = None  # the output price when omitted
+    #: The price of input that is read from the cache. By default it is the input price.
+    cached_input_per_million_tokens: NonNegative | None = None
+    #: The price of input that is written to the cache, in place of the input price.
+    cache_write_per_million_tokens: NonNegative | None = None
+    #: The price of reasoning tokens. By default it is the output price.
+    reasoning_per_million_tokens: NonNegative | None = None
+    #: The price of requests, whatever their length.
     per_million_requests: NonNegative | None = None
-    batch_discount: Annotated[float, Field(ge=0, lt=1)] | None = None  # for a batch workload
-    batch_window_hours: Positive | None = None  # that its deadline must allow; 24 when omitted
-    max_rps: Positive | None = None  # the account's rate limits
-    max_tokens_per_minute: Positive | None = None  # input and output together
+    #: A share off all of these prices, for a batch workload whose deadline allows the window.
+    batch_discount: Annotated[float, Field(ge=0, lt=1)] | None = None
+    #: The deadline that the batch discount needs. It is 24 by default.
+    batch_window_hours: Positive | None = None
+    #: The account's limit on requests a second, which is a gate on the peak.
+    max_rps: Positive | None = None
+    #: The account's limit on input and output tokens together, which is a gate on the peak.
+    max_tokens_per_minute: Positive | None = None
 
     @model_validator(mode="after")
     def _is_priced_by_use(self) -> Self:
@@ -210,31 +280,58 @@ class Api(Running):
 
 
 class Offer(Spec):
+    #: The name by which candidates refer to it. It hides an offer of the price book with that id.
     id: Name
+    #: Where the price came from, such as a quote's number. The report shows it.
     source: Text
+    #: Where the node is, for `gates.regions` and for renting it.
     region: Text
-    instance: Text | None = None  # the vendor's name for the type
-    cloud: CloudName | None = None  # for --rent; by default, told from instance and region
-    currency: Currency | None = None  # the file's when omitted
-    as_of: datetime.date | None = None  # the file's when omitted
-    as_of_guessed: bool = False  # as_of is only when its list was saved: the price may be far older
+    #: The vendor's name for the type of machine. `--rent` needs it.
+    instance: Text | None = None
+    #: The cloud that `--rent` uses. By default it is told from `instance` and `region`.
+    cloud: CloudName | None = None
+    #: The currency of its prices. By default it is the file's.
+    currency: Currency | None = None
+    #: The date of its prices. By default it is the file's.
+    as_of: datetime.date | None = None
+    #: Set by an import when `as_of` is only the day on which the list was saved. The price then
+    #: counts as undated.
+    as_of_guessed: bool = False
+    #: Whether its prices are a vendor's quote or your own assumption. The report shows which.
     basis: Literal["quoted", "assumed"] = "assumed"
-    priced_per: Literal["node", "device"] = "node"  # of hourly prices, upfront, purchase and lease
+    #: Whether its hourly, upfront, purchase and lease prices are for a node or for each
+    #: accelerator.
+    priced_per: Literal["node", "device"] = "node"
+    #: The node's physical cores. An offer of a node needs this or `accelerator`.
     cores: Count | None = None
+    #: The model of the node's accelerators, such as `L4`.
     accelerator: Text | None = None
+    #: How many accelerators the node has. Each chip counts as one.
     devices: Count = 1
-    cpu: Text | None = None  # the processor's model, compared with the measured host's
-    memory_gb: Positive | None = None  # the host's
-    device_memory_gb: Positive | None = None  # one device's
+    #: The model of the processor, which is compared with that of the host that was measured.
+    cpu: Text | None = None
+    #: The memory of the host.
+    memory_gb: Positive | None = None
+    #: The memory of one accelerator.
+    device_memory_gb: Positive | None = None
+    #: The days from ordering the nodes until they can serve.
     lead_time_days: NonNegative = 0
+    #: The most nodes that you can get. A larger fleet fails.
     quota_nodes: Annotated[int, Field(ge=0)] | None = None
-    on_premises: bool | None = None  # when omitted, whether the region is `on-prem`
+    #: Whether it is on your premises. By default, it is if its region is `on-prem`.
+    on_premises: bool | None = None
+    #: The most sensitive data that it is approved for, for `gates.sensitivity`.
     max_sensitivity: Sensitivity | None = None
+    #: Replaces `costs.carbon_kg_per_kwh` for this offer.
     carbon_kg_per_kwh: NonNegative | None = None
-    notes: list[Text] = []  # such as what an importer inferred
+    #: Remarks for the report, such as what an import inferred.
+    notes: list[Text] = []
+    #: The prices of renting the node. An offer has exactly one of `rent`, `own` and `api`.
     rent: Rent | None = None
+    #: The prices of buying or leasing the node.
     own: Own | None = None
-    api: Api | None = None  # a hosted API, paid by use
+    #: The prices of a hosted API, which is paid by use and has no nodes.
+    api: Api | None = None
 
     @property
     def payment(self) -> Literal["rent", "own", "api"]:
@@ -265,9 +362,14 @@ class Offer(Spec):
 
 
 class Prices(Spec):
-    currency: Currency = "USD"  # also that of the workload's costs and of every result
+    #: The currency of the offers, of the workload's costs and of every result.
+    currency: Currency = "USD"
+    #: The date of the offers that have none of their own.
     as_of: datetime.date | None = None
-    exchange_rates: dict[Currency, Positive] = {}  # what one unit of each is worth in `currency`
+    #: What one unit of each other currency is worth in `currency`. An offer in a currency that is
+    #: not listed is refused.
+    exchange_rates: dict[Currency, Positive] = {}
+    #: The offers, each a node and one way to pay for it.
     offers: list[Offer]
 
     def exchange_rate(self, offer: Offer) -> float | None:

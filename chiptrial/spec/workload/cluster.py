@@ -10,9 +10,12 @@ from chiptrial.spec.base import Count, NonNegative, Positive, Spec, Text
 class Placement(Spec):
     """A candidate's own host, or what its Ray node must have beside its accelerator."""
 
-    ssh: Text | None = None  # whatever `ssh` takes as its destination
-    labels: dict[Text, Text] = {}  # Ray's, of the node
-    resources: dict[Text, Positive] = {}  # Ray's custom ones
+    #: The host to measure on, as `ssh` takes it: `NAME`, `USER@NAME` or `ssh://NAME:PORT`.
+    ssh: Text | None = None
+    #: Labels that the candidate's Ray node must have.
+    labels: dict[Text, Text] = {}
+    #: Custom resources that the candidate's Ray node must have.
+    resources: dict[Text, Positive] = {}
 
     @field_validator("ssh")
     @classmethod
@@ -32,9 +35,20 @@ class Placement(Spec):
 
 
 class ClusterSettings(Spec):
-    wait_s: NonNegative = 300  # for a host to appear or come back, or for others' work to leave it
-    ship: list[Text] = []  # files and folders that a node needs and the workload does not name
-    hub_model: Literal["ship", "fetch"] | None = None  # sent from here, or fetched by each node
-    spot: bool = False  # rent spot machines, which may be taken away during a trial
-    disk_gb: Count = 256  # of a rented machine
-    max_hours: Positive | None = None  # that one is kept; five times its forecast by default
+    #: How long to wait for a host to appear or come back, or for others' work to leave it. The
+    #: candidate is then not measured.
+    wait_s: NonNegative = 300
+    #: Files and folders that a host needs and that the workload does not name.
+    ship: list[Text] = []
+    #: Whether a Hub model is downloaded here and sent (`ship`), or fetched by each host at the same
+    #: commit (`fetch`). The default is `fetch` for text generation and otherwise `ship`. No token
+    #: is sent, so a gated model on a rented machine needs `ship`.
+    hub_model: Literal["ship", "fetch"] | None = None
+    #: Whether to rent spot machines, which may be taken away during a trial. They still count
+    #: against the cap at the on-demand price.
+    spot: bool = False
+    #: The size of each rented machine's disk.
+    disk_gb: Count = 256
+    #: The longest that a rented machine is kept, if the cap can pay for that. By default it is five
+    #: times the forecast.
+    max_hours: Positive | None = None

@@ -37,18 +37,32 @@ def one_or_several(kind: Any) -> WrapValidator:
 
 
 class DatasetRef(Spec):
-    path: Text  # a file, or a folder of images; with hub, also a split, such as validation
+    #: A table, or a folder of images or clips. With `hub`, it may be a split, such as `validation`.
+    path: Text
+    #: The column that holds the model's input, or a list of columns for a task that takes several.
     input: Annotated[Text | list[Text], one_or_several(Text)]
+    #: The column that holds the right answer. The metric `agreement` needs none.
     label: Text | None = None
-    header: bool = True  # without one, columns are named by position, from 0
-    encoding: Text | None = None  # of those of its files that are not Unicode, such as windows-1250
-    calibration: Text | None = None  # a file with the same input column and none of the same rows
-    train: Text | None = None  # the same, with labels, for a training workload to learn from
-    expectations: Text | None = None  # a Great Expectations suite (JSON) that path must meet
-    hub: Text | None = None  # a dataset on the Hugging Face Hub, as OWNER/NAME
-    config: Text | None = None  # which of that dataset's configs
-    repo: Text | None = None  # the URL or folder of a git repository, with or without DVC
-    revision: Text | None = None  # of hub or repo, or else of the workload's own repository
+    #: Whether the first row names the columns. If not, they are named by position, from 0.
+    header: bool = True
+    #: The encoding of those of its files that are not Unicode, such as `windows-1250`.
+    encoding: Text | None = None
+    #: A file of typical inputs for static int8 or fp8 quantisation. It has the same input column as
+    #: `path`, and none of its rows.
+    calibration: Text | None = None
+    #: The labelled rows that a training workload learns from. None of them may be in `path`.
+    train: Text | None = None
+    #: A Great Expectations suite, as JSON, that the rows of `path` must meet.
+    expectations: Text | None = None
+    #: A dataset on the Hugging Face Hub, as `OWNER/NAME`. The paths then lie inside it.
+    hub: Text | None = None
+    #: Which configuration of that Hub dataset to use.
+    config: Text | None = None
+    #: The URL or folder of a git repository, with or without DVC. The paths then lie inside it.
+    repo: Text | None = None
+    #: A branch, tag or commit of `hub` or `repo`. With neither, it is one of the workload's own
+    #: repository.
+    revision: Text | None = None
 
     @field_validator("encoding")
     @classmethod

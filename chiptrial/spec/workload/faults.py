@@ -31,30 +31,54 @@ _TAKEN_BY: dict[str, tuple[FaultKind, ...]] = {
 class FaultCommands(Spec):
     """Shell commands that bring a fault about on an endpoint. They run only when allowed."""
 
-    inject: Text  # brings the fault about
-    undo: Text  # ends it, and returns once the service is whole again
-    confirm: Text | None = None  # succeeds while the fault is in place, and not before
-    surviving_share: Annotated[float, Field(gt=0, le=1)] = 1  # of the endpoint's capacity
-    timeout_s: Positive = 300  # for each command
+    #: The command that brings the fault about. What it leaves running is killed before the undo.
+    inject: Text
+    #: The command that ends the fault. It should return once the service is whole. Recovery counts
+    #: from its start, and is at least as long as it takes.
+    undo: Text
+    #: A command that fails before the inject and succeeds after it. Without one, the proof is that
+    #: requests failed after the inject and none before.
+    confirm: Text | None = None
+    #: The share of the endpoint's capacity that is left while the fault lasts. It scales the load.
+    surviving_share: Annotated[float, Field(gt=0, le=1)] = 1
+    #: The longest that each of these commands may take.
+    timeout_s: Positive = 300
 
 
 class UpdatedModel(Spec):
-    id: Text | None = None  # by default, the workload's
+    #: A Hub id or a folder. By default it is the workload's model.
+    id: Text | None = None
+    #: A branch, tag or commit of that model.
     revision: Text = "main"
 
 
 class DeclaredFault(Spec):
+    #: Which fault it is.
     kind: FaultKind
-    name: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")] = ""  # by default, its kind
-    duration_s: Positive | None = None  # the least that it lasts; by default, the profile's
-    watch_s: Positive = 60  # the longest wait for a backlog to clear once it is undone
-    replicas: Count | None = None  # by default, as many as the candidate's largest node holds
-    dependency: Text | None = None  # one of the pipeline's
-    delay_ms: Annotated[float, Field(ge=1)] | None = None  # added to each round trip
-    bandwidth_mbps: Positive | None = None  # each way, shared by the link's connections
-    factor: Annotated[float, Field(gt=1, le=100)] | None = None  # times the peak; 2 by default
-    to: UpdatedModel | None = None  # by default, the same model again
-    commands: dict[Name, FaultCommands] = {}  # by candidate
+    #: Its name in the gates and the record. By default it is its kind, so name a kind that you
+    #: declare twice.
+    name: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")] = ""
+    #: The least time for which it lasts. By default the profile and the gates set that. It is not
+    #: for `scale_out`.
+    duration_s: Positive | None = None
+    #: The longest wait for a backlog to clear once the fault has ended.
+    watch_s: Positive = 60
+    #: For `node_loss`, how many replicas die together. By default it is as many as the candidate's
+    #: largest node holds.
+    replicas: Count | None = None
+    #: For `cut_dependency` and `slow_dependency`, the name of one of the pipeline's dependencies.
+    dependency: Text | None = None
+    #: For `network` and `slow_dependency`, the time added to each round trip.
+    delay_ms: Annotated[float, Field(ge=1)] | None = None
+    #: For `network` and `slow_dependency`, the link's speed each way, which its connections share.
+    bandwidth_mbps: Positive | None = None
+    #: For `overload`, the load as a multiple of the peak. It is 2 by default.
+    factor: Annotated[float, Field(gt=1, le=100)] | None = None
+    #: For `rolling_update`, the model to update to. By default it is the same model again.
+    to: UpdatedModel | None = None
+    #: Your own shell commands that bring this fault about on an endpoint, by the candidate's name.
+    #: They run only with `--allow-fault-commands`.
+    commands: dict[Name, FaultCommands] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -98,33 +122,51 @@ KILL = DeclaredFault(kind="kill")
 
 
 class BalancerPolicy(Spec):
+    #: The time between checks of a replica's ready page.
     health_interval_s: Annotated[float, Field(ge=0.05)] = 0.25
-    health_timeout_s: Positive = 2  # a frozen replica is found no sooner
-    unhealthy_after: Count = 1  # failed checks in a row; a refused request is enough by itself
-    healthy_after: Count = 1  # good checks in a row
-    retries: Annotated[int, Field(ge=0, le=10)] = 0  # of a request that got no part of an answer
-    retry_statuses: list[Annotated[int, Field(ge=400, le=599)]] = []  # these count as no answer
-    drain_s: NonNegative = 30  # for the requests in flight, before a planned restart
+    #: How long a check may take, so a frozen replica is found no sooner. A replica that is taken
+    #: out for this loses its requests in flight.
+    health_timeout_s: Positive = 2
+    #: The failed checks in a row that take a replica out. A refused connection does so at once.
+    unhealthy_after: Count = 1
+    #: The good checks in a row that put a replica back.
+    healthy_after: Count = 1
+    #: How often a request that got no part of an answer is sent again, to another replica if there
+    #: is one. A stream that has begun is never retried.
+    retries: Annotated[int, Field(ge=0, le=10)] = 0
+    #: HTTP statuses that are retried too, such as `[502, 503]`.
+    retry_statuses: list[Annotated[int, Field(ge=400, le=599)]] = []
+    #: How long a rolling update waits for requests in flight before it stops a replica.
+    drain_s: NonNegative = 30
 
 
 class FaultLimits(Spec):
     """One fault's gates, in place of those for every fault."""
 
+    #: The longest that a candidate may take to recover from this fault.
     max_recovery_s: NonNegative | None = None
+    #: The most requests that this fault may lose.
     max_dropped_requests: Annotated[int, Field(ge=0)] | None = None
-    survivors: bool | None = None  # whether the time gates must hold while it lasts
+    #: Whether the time gates must hold while this fault lasts.
+    survivors: bool | None = None
 
 
 class NodeFailures(Spec):
+    #: How often you expect each node of this offer to fail.
     node_failures_per_year: NonNegative | None = None
+    #: How long it takes to replace a node of this offer.
     replacement_hours: NonNegative | None = None
 
 
 class AvailabilityGate(Spec):
-    min: Annotated[float, Field(gt=0, lt=1)]  # share of the time with enough nodes for the peak
-    node_failures_per_year: NonNegative  # of each node
-    replacement_hours: NonNegative  # until there is a node to restart on
-    by_offer: dict[Name, NodeFailures] = {}  # in place of the two figures above
+    #: The least share of the time in which enough nodes for the peak are up.
+    min: Annotated[float, Field(gt=0, lt=1)]
+    #: How often you expect each node to fail.
+    node_failures_per_year: NonNegative
+    #: How long it takes until there is a node to restart on.
+    replacement_hours: NonNegative
+    #: Other figures for the nodes of single offers, by the offer's id.
+    by_offer: dict[Name, NodeFailures] = {}
 
     def for_offer(self, offer: str) -> Self:
         own = self.by_offer.get(offer, NodeFailures())

@@ -66,38 +66,67 @@ LOWER_IS_BETTER = ("error_rate", "perplexity", "wer", "cer", "rmse", "mae")
 class JudgeModel(Spec):
     """A language model at an OpenAI-compatible URL, which is sent each prompt and its reply."""
 
+    #: The judge's OpenAI-compatible base URL.
     url: Annotated[Text, AfterValidator(plain_url)]
+    #: That server's name for the judging model.
     model: Text
-    rubric: Text  # what a good reply does
-    out_of: Annotated[Count, Field(le=100)] = 1  # the best score. The worst is 0
+    #: A description of a good reply, which the judge grades by.
+    rubric: Text
+    #: The best grade that the judge can give. The worst is 0.
+    out_of: Annotated[Count, Field(le=100)] = 1
+    #: The name of the environment variable that holds the judge's API key.
     api_key_env: Annotated[Text, AfterValidator(variable_name)] | None = None
+    #: The header that carries the key. `Authorization` gets `Bearer KEY`, and any other the bare
+    #: key.
     api_key_header: Annotated[str, Field(pattern=HEADER_NAME)] = "Authorization"
-    extra_body: dict[str, JsonValue] = {}  # keys to add to each request. A null takes one out
+    #: Keys to add to each request to the judge. A null takes one out.
+    extra_body: dict[str, JsonValue] = {}
 
 
 class HarnessTask(Spec):
     """Of lm-evaluation-harness, in its own words."""
 
-    task: Text  # a task or a group
-    metric: Text | None = None  # needed where it has several
-    filter: Text | None = None  # likewise
-    num_fewshot: Annotated[int, Field(ge=0)] | None = None  # the task's own by default
-    limit: Count | None = None  # the first so many documents of each task
-    include_path: Text | None = None  # a folder of your own tasks
+    #: The name of one of the harness's tasks or groups.
+    task: Text
+    #: Which of the task's metrics to use, where it has several.
+    metric: Text | None = None
+    #: Which of the task's filters to use, where it has several.
+    filter: Text | None = None
+    #: The number of examples in each prompt. By default it is the task's own.
+    num_fewshot: Annotated[int, Field(ge=0)] | None = None
+    #: Use only this many documents of each task, from its start.
+    limit: Count | None = None
+    #: A folder of your own tasks, with their data files.
+    include_path: Text | None = None
 
 
 class QualityGate(Spec):
+    #: The gate's name, which each gate in a list needs. Its result is called `quality.NAME`.
     name: Name = "quality"
+    #: What is scored. It must be one of the task's metrics.
     metric: Text = "accuracy"
-    min_of_reference: Positive | None = None  # as a share of the reference's score
-    min: float | None = None  # on the candidate's own score
+    #: The least share of the unoptimised model's score that a candidate must keep. Where lower is
+    #: better, the share is the reference's figure over the candidate's. A gate needs this, `min` or
+    #: `max`.
+    min_of_reference: Positive | None = None
+    #: The lowest score that passes.
+    min: float | None = None
+    #: The highest score that passes, for a metric where lower is better.
     max: float | None = None
-    k: Count = 10  # for recall, ndcg and mrr
-    max_length_change: NonNegative = 0.1  # of generated answers, against the reference's
-    dataset: DatasetRef | None = None  # the workload's by default
-    scorer: Call | None = None  # for custom: file.py:function
-    schema_file: Text | None = None  # for json_schema. By default, that of each row's request
+    #: How many of the first results count for `recall`, `ndcg` and `mrr`.
+    k: Count = 10
+    #: How far the total length of generated answers may be from the reference's, as a share.
+    max_length_change: NonNegative = 0.1
+    #: Rows for this gate alone, such as a safety set. By default it uses the workload's.
+    dataset: DatasetRef | None = None
+    #: For the metric `custom`, your function that scores one row, as `file.py:function`.
+    scorer: Call | None = None
+    #: For the metric `json_schema`, the schema that every reply must meet. By default it is the one
+    #: in each row's request.
+    schema_file: Text | None = None
+    #: For the metric `judge`, the language model that grades the replies.
     judge: JudgeModel | None = None
+    #: For the metric `lm_eval`, the task of lm-evaluation-harness to run.
     lm_eval: HarnessTask | None = None
 
     @model_validator(mode="after")
@@ -153,9 +182,13 @@ class QualityGate(Spec):
 
 
 class FailureGates(Spec):
+    #: The longest that a candidate may take to recover from any fault.
     max_recovery_s: NonNegative | None = None
+    #: The most requests that one fault may lose. It does not apply to `overload`, `cut_dependency`
+    #: or `scale_out`.
     max_dropped_requests: Annotated[int, Field(ge=0)] | None = None
-    per_fault: dict[str, FaultLimits] | None = None  # by the fault's name
+    #: Other limits for single faults, by the fault's name.
+    per_fault: dict[str, FaultLimits] | None = None
 
 
 class Slo(Spec):
@@ -181,31 +214,58 @@ class Slo(Spec):
 
 class Gates(Spec):
     # On a candidate.
+    #: One quality gate, or a list of them.
     quality: Annotated[QualityGate | list[QualityGate], one_or_several(QualityGate)] | None = None
+    #: Limits on the time to a whole answer, such as `{p95: 400}`. They must hold in the normal and
+    #: the peak run. An online workload needs at least one limit on time.
     latency_ms: dict[Percentile, Positive] = {}
+    #: Limits on a language model's time to its first token, from when the request was due.
     ttft_ms: dict[Percentile, Positive] = {}
+    #: Limits on the mean time between the later tokens of an answer.
     tpot_ms: dict[Percentile, Positive] = {}
-    preset: Preset | None = None  # p99 bounds for the two above, where they state none
-    conversation_ms: dict[Percentile, Positive] = {}  # from its first turn to its last, with delays
+    #: Takes MLPerf Inference's p99 limits for `ttft_ms` and `tpot_ms`, where those state none.
+    preset: Preset | None = None
+    #: Limits on the time of a whole conversation in `generation.requests`, with its delays.
+    conversation_ms: dict[Percentile, Positive] = {}
+    #: The share of requests that may fail, over the normal and peak runs together.
     max_error_rate: OpenShare = 0.01
+    #: The statistical confidence that every verdict needs.
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.95
+    #: Limits on what each fault may do. Stating it also requires the time gates to hold while a
+    #: fault lasts.
     failure: FailureGates | None = None
+    #: The gates that only a batch workload has.
     batch: BatchGates | None = None
+    #: The gates that only an edge workload has.
     edge: EdgeGates | None = None
+    #: The quality target of a training workload, which is required, and its gates.
     training: TrainingGates | None = None
     # On an option.
+    #: The regions that an offer may be in. A `*` matches any text, as in `eu-*`.
     regions: list[Text] | None = None
+    #: The share of the time in which an online fleet must have enough nodes for its peak.
     availability: AvailabilityGate | None = None
+    #: The most that an owned fleet may draw at full power, without its cooling.
     max_power_kw: Positive | None = None
+    #: The share of a node's or a device's memory that its replicas must leave free.
     min_memory_headroom: OpenShare | None = None
+    #: How sensitive the data is. An offer's `max_sensitivity` must be at least this.
     sensitivity: Sensitivity | None = None
+    #: Whether an offer must be on your premises.
     on_premises_only: bool = False
+    #: The most rack units that an owned fleet may fill.
     max_rack_units: Positive | None = None
-    budget: Positive | None = None  # for the base case's total
-    max_capex: Positive | None = None  # paid up front in any year of the base case
+    #: The most that the base case may cost over the whole horizon.
+    budget: Positive | None = None
+    #: The most that the base case may pay up front in any one year.
+    max_capex: Positive | None = None
+    #: The day by which porting and the offer's lead time must end, counted from the day of the
+    #: decision.
     required_by: datetime.date | None = None
+    #: In the `closed` division, a candidate must have the gates' `precision` and no `settings`.
     division: Literal["open", "closed"] = "open"
-    precision: Precision | None = None  # the closed division's
+    #: The precision that the closed division requires.
+    precision: Precision | None = None
 
     def quality_at(self, index: int) -> tuple[str | int, ...]:
         """Where the workload states one of `quality_gates`."""

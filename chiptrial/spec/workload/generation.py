@@ -21,29 +21,53 @@ LANGUAGE_KEYS = ("source_language", "target_language")
 class PrefixReuse(Spec):
     """Each request opens with one of `groups` texts, which a server may cache."""
 
-    tokens: Annotated[int, Field(ge=0)] = 0  # after the system prompt, which all of them share
-    groups: Count = 1  # how many different openings there are
+    #: The length of each shared opening, which follows the system prompt.
+    tokens: Annotated[int, Field(ge=0)] = 0
+    #: How many different openings there are.
+    groups: Count = 1
 
 
 class Generation(Spec):
-    chat: bool = True  # False sends the text as it is, for a model without a chat template
-    chat_template: Text | None = None  # a Jinja file, in place of the model's own
-    system: Text | None = None  # the system prompt of every request
-    prefix: str | None = None  # words before each row's text; by default, those of T5's config
-    source_language: Text | None = None  # for translation: the model's code for it, such as en
-    target_language: Text | None = None  # for translation: the model's code for it, such as de
+    #: Whether prompts go through the chat template. Set it to false for a model that has none: each
+    #: text is then sent as it is, to `/v1/completions`.
+    chat: bool = True
+    #: A Jinja file to use in place of the model's own chat template.
+    chat_template: Text | None = None
+    #: The system prompt of every request, as text and not as the name of a file.
+    system: Text | None = None
+    #: Words to put before each row's text, such as `"summarize: "`. T5's come from its config.
+    prefix: str | None = None
+    #: For translation, the model's code for the language of the texts, such as `en`.
+    source_language: Text | None = None
+    #: For translation, the model's code for the language of the answers, such as `de`.
+    target_language: Text | None = None
     # The load runs.
-    requests: Text | None = None  # a log of whole requests, which are sent in the dataset's place
-    output_tokens: Count | None = None  # of each request under load; 128 without a trace
-    ignore_eos: bool = True  # False lets answers end sooner, as speculative decoding needs
-    trace: Text | None = None  # a request log, whose lengths the requests follow
-    clip_trace: bool = False  # shorten its requests that exceed the context
-    prefix_reuse: PrefixReuse | None = None  # without it or requests, prefix caching is off
-    longest_requests: Count = 1  # how many at once must fit at the longest context
+    #: A log of whole requests or conversations to send as the load, in place of the dataset's
+    #: prompts. It cannot be combined with `trace` or `prefix_reuse`.
+    requests: Text | None = None
+    #: The length of each answer under load, in tokens. Without a trace, it is 128 by default.
+    output_tokens: Count | None = None
+    #: Whether every answer under load is forced to its full length, so that all candidates do the
+    #: same work. False lets answers end sooner, as speculative decoding needs.
+    ignore_eos: bool = True
+    #: A request log whose input and output lengths the load follows, in place of the dataset's
+    #: prompts and `output_tokens`.
+    trace: Text | None = None
+    #: Whether to shorten the trace's requests that exceed the context. Otherwise they are an error.
+    clip_trace: bool = False
+    #: Makes requests share their openings, and turns prefix caching on. Without this or `requests`,
+    #: prefix caching is off.
+    prefix_reuse: PrefixReuse | None = None
+    #: How many requests of the longest context must fit in one replica at once.
+    longest_requests: Count = 1
     # The quality runs.
-    answer_tokens: Count = 64  # at most, of each reply that is scored
-    answer_patterns: dict[Name, Text] = {}  # by gate: finds the answer in a reply
-    config: dict[str, Any] | None = None  # to screen by, where the Hub withholds config.json
+    #: The most tokens of a reply that is scored for quality.
+    answer_tokens: Count = 64
+    #: For each quality gate, by its name, a regular expression that finds the answer in a reply.
+    answer_patterns: dict[Name, Text] = {}
+    #: The content of the model's `config.json`, or its sizes. It is used only for screening, where
+    #: the Hub withholds a gated model.
+    config: dict[str, Any] | None = None
 
     @property
     def files(self) -> dict[str, str]:

@@ -14,9 +14,10 @@ from chiptrial.spec.workload.schema import Workload
 from chiptrial.spec.workload.task import TaskTraits
 
 _COMMENTED_FIELD = re.compile(r"^    (\w+): .*  # (?!type:|noqa)(.+)$", re.MULTILINE)
+_DESCRIBED_FIELD = re.compile(r"^((?:    #: .+\n)+)    (\w+): ", re.MULTILINE)
 
 
-class _AsWritten(GenerateJsonSchema):
+class AsWritten(GenerateJsonSchema):
     """Describes what the reader accepts, so that an editor never marks a valid file."""
 
     def str_schema(self, schema: Any) -> JsonSchemaValue:
@@ -34,9 +35,10 @@ class _AsWritten(GenerateJsonSchema):
         if "anyOf" in described and "additionalProperties" in described:
             # Beside the alternatives, it would see none of their keys and so refuse them all.
             described["anyOf"][0]["additionalProperties"] = described.pop("additionalProperties")
+        keys = described.get("anyOf", [described])[0].get("properties", {})
         for name, comment in _comments(schema["cls"]).items():
-            if name in described.get("properties", {}):
-                described["properties"][name]["description"] = comment
+            if name in keys:
+                keys[name]["description"] = comment
         return described
 
 
@@ -46,18 +48,15 @@ def workload_schema(
     """`settings` holds each target's own, by its name."""
     models: list[type[BaseModel]] = [Workload, *DEMANDS.values(), *settings.values()]
     found, whole = models_json_schema(
-        [(model, "validation") for model in models], schema_generator=_AsWritten
+        [(model, "validation") for model in models], schema_generator=AsWritten
     )
     references = {model: schema for (model, _), schema in found.items()}
     root = whole["$defs"].pop("Workload")
     metrics = sorted({metric for task in tasks for metric in task.metrics})
-    whole["$defs"]["QualityGate"]["properties"]["metric"] = {
-        "default": "accuracy",
-        "enum": metrics,
-        "type": "string",
-    }
-    root["properties"]["task"] = {"enum": [task.name for task in tasks], "type": "string"}
-    root["properties"]["demand"] = {"type": "object"}
+    gate, keys = whole["$defs"]["QualityGate"]["properties"], root["properties"]
+    _retype(gate, "metric", default="accuracy", enum=metrics, type="string")
+    _retype(keys, "task", enum=[task.name for task in tasks], type="string")
+    _retype(keys, "demand", type="object")
     default = Workload.model_fields["kind"].default
     root["allOf"] = [
         _when("kind", kind, "demand", references[model], is_default=kind == default)
@@ -73,16 +72,23 @@ def workload_schema(
     return {"$schema": GenerateJsonSchema.schema_dialect, **root, **whole}
 
 
+def _retype(keys: dict[str, Any], name: str, **schema: Any) -> None:
+    keys[name] = schema | {"description": keys[name].get("description", "")}
+
+
 def _when(key: str, value: str, then: str, schema: Any, is_default: bool = False) -> dict[str, Any]:
     condition = {"properties": {key: {"const": value}}, "required": [] if is_default else [key]}
     return {"if": condition, "then": {"properties": {then: schema}}}
 
 
 def _comments(model: type) -> dict[str, str]:
-    """The remark at the end of each field's line, which an editor shows on hover."""
+    """The `#:` lines above each field, or else its line's remark, for editors and the manual."""
     comments: dict[str, str] = {}
     for each in reversed(model.__mro__):
         if issubclass(each, BaseModel) and each is not BaseModel:
             with contextlib.suppress(OSError, TypeError):  # installed without its source
-                comments |= dict(_COMMENTED_FIELD.findall(inspect.getsource(each)))
+                source = inspect.getsource(each)
+                comments |= dict(_COMMENTED_FIELD.findall(source))
+                for lines, name in _DESCRIBED_FIELD.findall(source):
+                    comments[name] = " ".join(lines.replace("#: ", "").split())
     return comments

@@ -14,9 +14,12 @@ Call = Annotated[str, Field(pattern=r"^.+\.py:[A-Za-z_]\w*$")]
 
 
 class PipelineStep(Spec):
+    #: The step's name in the report, in lower case.
     name: PartName
-    call: Call  # steps.py:function or :Class
-    options: dict[str, Setting] = {}  # keyword arguments of the function, or of the constructor
+    #: The function or class to call, as `steps.py:name`.
+    call: Call
+    #: Keyword arguments for the function, or for the class's constructor.
+    options: dict[str, Setting] = {}
 
     @property
     def file(self) -> str:
@@ -30,8 +33,12 @@ class PipelineStep(Spec):
 class Dependency(Spec):
     """A service that is up already, or one that we start on the port that `{port}` becomes."""
 
+    #: The service's name, in lower case. A fault refers to it by this name.
     name: PartName
+    #: The address of a service that is running already. Give this or `command`.
     url: Annotated[str, Field(pattern=r"^https?://[^/@?#\s]+(/[^?#\s]*)?$")] | None = None
+    #: A command that starts the service on 127.0.0.1 at `{port}`. In it, `{python}` is chiptrial's
+    #: interpreter.
     command: Annotated[list[Text], Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
@@ -49,11 +56,17 @@ class Dependency(Spec):
 
 
 class Pipeline(Spec):
-    before: list[PipelineStep] = []  # each turns a row's text into the next one's
-    after: list[PipelineStep] = []  # each checks or changes the model's output
-    dependencies: list[Dependency] = []  # the steps find each at CHIPTRIAL_<NAME>_URL
-    files: list[Text] = []  # other files or folders that the steps read or import
-    concurrency: Count = 1  # requests that a replica's steps work on at once
+    #: The steps before the model, in order. Each returns the text for the next one.
+    before: list[PipelineStep] = []
+    #: The steps after the model, in order. Each checks or changes the model's output.
+    after: list[PipelineStep] = []
+    #: Services that the steps call. The steps find each in the variable `CHIPTRIAL_<NAME>_URL`.
+    dependencies: list[Dependency] = []
+    #: Other files or folders that the steps read. A change to one measures the candidates again.
+    files: list[Text] = []
+    #: How many requests a replica's steps work on at once, before the model and again after it.
+    #: Raise it for thread-safe steps that wait.
+    concurrency: Count = 1
 
     @model_validator(mode="after")
     def _has_distinct_parts(self) -> Self:

@@ -29,17 +29,31 @@ _SPECULATION_FLAG = re.compile(r"--spec(ulative)?[-_]|-sc\b")
 
 
 class EngineSettings(Spec):
-    kv_cache_dtype: Literal["auto", "fp8"] = "auto"  # auto is the activations' type
-    activations: Literal["bf16", "fp16"] = "bf16"  # where the weights are quantised
+    #: The type of the KV cache. `auto` is that of the activations.
+    kv_cache_dtype: Literal["auto", "fp8"] = "auto"
+    #: The type of the activations, where the weights are quantised.
+    activations: Literal["bf16", "fp16"] = "bf16"
+    #: Whether to run without captured graphs.
     enforce_eager: bool = False
-    compile_cache: Literal["cold", "warm"] = "cold"  # what a new node starts with
-    checkpoint: Text | None = None  # a quantised copy of the model on the Hub
-    revision: Commit | None = None  # its commit
-    speculative: Speculation | None = None  # the method of speculative decoding
-    speculative_tokens: Count = 3  # that are proposed in each step
-    draft_model: Text | None = None  # on the Hub, for eagle, eagle3 and draft_model
-    draft_revision: Commit | None = None  # its commit
-    expert_parallel: bool = False  # each of a replica's devices holds whole experts
+    #: With `cold`, every start gets empty compile caches, as a new node does. Set `warm` if your
+    #: nodes start with them in place.
+    compile_cache: Literal["cold", "warm"] = "cold"
+    #: A quantised copy of the model on the Hub. `int8`, `int4` and, on Neuron, `fp8` need one,
+    #: unless `model.id` is one.
+    checkpoint: Text | None = None
+    #: The commit of `checkpoint`.
+    revision: Commit | None = None
+    #: The method of speculative decoding, if any.
+    speculative: Speculation | None = None
+    #: How many tokens the draft proposes in each step.
+    speculative_tokens: Count = 3
+    #: The draft model on the Hub, which `eagle`, `eagle3` and `draft_model` need.
+    draft_model: Text | None = None
+    #: The commit of `draft_model`.
+    draft_revision: Commit | None = None
+    #: Whether each of a replica's devices holds whole experts. A model without experts is refused.
+    expert_parallel: bool = False
+    #: More flags for the server. Those that chiptrial sets are refused.
     extra_args: list[str] = Field(default_factory=list)
 
     @model_validator(mode="after")

@@ -39,18 +39,34 @@ _KSERVE_ONLY = ("version", "inputs", "output", "pad_to")
 
 
 class EndpointSettings(Spec):
+    #: The address of a server that is running already. Give this or `command`.
     url: Text | None = None
+    #: A command that starts the server on 127.0.0.1 at `{port}`.
     command: list[str] | None = None
-    model: Text  # the server's name for it
+    #: The server's name for the model.
+    model: Text
+    #: For KServe, the model's version, if it is not the server's default.
     version: Text | None = None
     # The server's names for the text, or for the ids, the mask and the token types in that order.
+    #: For KServe, the name of the text input, or those of the ids, mask and token types in that
+    #: order. By default they are read from the model's metadata.
     inputs: list[Text] = Field(default_factory=list, max_length=3)
+    #: For KServe, the output that holds the scores, class or embedding. By default it is found by
+    #: its name.
     output: Text | None = None
+    #: For KServe, the length to pad token inputs to. By default it is any fixed length in the
+    #: metadata.
     pad_to: Count | None = None
+    #: The name of the environment variable that holds the API key.
     api_key_env: Annotated[Text, AfterValidator(variable_name)] | None = None
+    #: The header that carries the key. `Authorization` gets `Bearer KEY`, and any other the bare
+    #: key.
     api_key_header: Annotated[str, Field(pattern=HEADER_NAME)] = "Authorization"
-    stand_in: bool = False  # for a hosted API, whose offer it may then name. Nothing is decided
-    revision: Text | None = None  # any text: changing it measures the server again
+    #: Lets a `command` be priced by a hosted API's offer, to rehearse a trial. The decision then
+    #: stays provisional.
+    stand_in: bool = False
+    #: Any text. Change it to have the server measured again.
+    revision: Text | None = None
 
     @field_validator("url")
     @classmethod
@@ -90,9 +106,13 @@ class EndpointSettings(Spec):
 
 
 class OpenAiSettings(EndpointSettings):
-    omit: list[Dispensable] = Field(default_factory=list)  # parameters that the server rejects
+    #: Parameters to leave out of each request, because the server rejects them.
+    omit: list[Dispensable] = Field(default_factory=list)
+    #: The name under which the limit on an answer's length is sent.
     max_tokens_key: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
-    extra_body: Text | None = None  # a JSON object of keys to add to each request
+    #: Keys to add to each request, such as `{reasoning_effort: low}`. A null takes one out.
+    extra_body: Text | None = None
+    #: The path that answers 200 once a command's server can serve.
     ready_path: str = Field(default="/health", pattern=r"^/[!-~]*$")
 
     @classmethod

@@ -66,8 +66,11 @@ _VARIABLES = {
 
 
 class SglangSettings(EngineSettings):
-    chunked_prefill_size: Count | None = None  # prompt tokens in one step; its own by default
+    #: The prompt tokens in one step. By default it is SGLang's own for the device.
+    chunked_prefill_size: Count | None = None
     # Of a device's memory, for the weights and the KV cache. Its own by default.
+    #: The share of a device's memory for the weights and the KV cache. By default it is SGLang's
+    #: own.
     mem_fraction_static: Annotated[float, Field(gt=0, le=1)] | None = None
 
     @field_validator("extra_args")

@@ -37,12 +37,20 @@ _NO_BOARD = (
 
 
 class Hls4mlSettings(Spec):
-    model: Text | None = None  # an ONNX file, in place of the workload's model
-    samples: Text | None = None  # its inputs, as .npz
-    integer_bits: Count | None = None  # of each weight and input, with the sign
+    #: An ONNX file to compile in place of the workload's model.
+    model: Text | None = None
+    #: An `.npz` file of inputs for that model, on which the build is simulated.
+    samples: Text | None = None
+    #: The bits before the point in each weight and input, with the sign. By default they are 6 for
+    #: `int16` and 4 for `int8`. Values round and saturate, and hls4ml sizes the sums.
+    integer_bits: Count | None = None
+    #: How many times each multiplier is used for one row.
     reuse_factor: Count = 1
+    #: Whether layers pass their data in parallel or as a stream.
     io_type: Literal["io_parallel", "io_stream"] = "io_parallel"
+    #: The FPGA part, which is written into the Vitis project.
     part: Text = "xcvu13p-flga2577-2-e"
+    #: The clock period, which is written into the Vitis project.
     clock_period_ns: Positive = 5
 
     @model_validator(mode="after")

@@ -23,6 +23,8 @@ _ARCHITECTURES = {
 
 class TensorRtRtxSettings(TensorRtSettings):
     # NVIDIA's default, lazy, compiles kernels for each new shape during the measurement.
+    #: With `lazy`, which is NVIDIA's default, or `eager`, a kernel is compiled for each new shape.
+    #: That can be faster, but it happens during the measurement.
     kernel_specialization: Literal["none", "lazy", "eager"] = "none"
 
 

@@ -46,12 +46,19 @@ _HTTP_THREADS_SPARE = 64  # each request holds one while it waits for a slot
 
 
 class LlamaCppSettings(Spec):
+    #: Your own GGUF file. Without one, chiptrial writes it from the checkpoint.
     gguf: Text | None = None
-    program: Text = "llama-server"  # on PATH, or an absolute path
-    batch_size: Count = 2048  # prompt tokens in one step
+    #: The server's program: a name on `PATH`, or an absolute path.
+    program: Text = "llama-server"
+    #: The prompt tokens in one step.
+    batch_size: Count = 2048
+    #: The prompt tokens in one pass through the model.
     ubatch_size: Count = 512
+    #: The type of the KV cache.
     kv_cache_type: Literal["f32", "f16", "bf16", "q8_0", "q4_0"] = "f16"
+    #: Whether to use flash attention.
     flash_attention: bool = True
+    #: More flags for the server. Those that chiptrial sets are refused.
     extra_args: list[str] = Field(default_factory=list)
 
     @field_validator("extra_args")

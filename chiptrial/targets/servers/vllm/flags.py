@@ -91,9 +91,16 @@ def _ranks_per_device(deployment: Deployment) -> int:
 
 
 class VllmSettings(EngineSettings):
-    max_num_batched_tokens: Count = 2048  # where a search starts. Left out, it is vLLM's own
-    gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] = 0.9  # shared by its replicas
-    kv_cache_gib: Positive | None = None  # in place of what that leaves
+    #: The tokens in one step. Left out, it is vLLM's own for the device, such as 8,192 on an H100,
+    #: and the default here is only where a search starts.
+    max_num_batched_tokens: Count = 2048
+    #: The share of a device's memory that vLLM may use. It is divided among the replicas on the
+    #: device, which start one after the other.
+    gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] = 0.9
+    #: The size of the KV cache. By default it is what `gpu_memory_utilization` leaves or, on a CPU,
+    #: enough for `max_batch_size` whole contexts.
+    kv_cache_gib: Positive | None = None
+    #: Whether a long prompt may be read over several steps.
     chunked_prefill: bool = True
 
     @field_validator("extra_args")

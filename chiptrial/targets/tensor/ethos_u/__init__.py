@@ -92,13 +92,23 @@ def _compile_with_vela(model: Path, options: Mapping[str, object], to: Path) -> 
 
 
 class EthosUSettings(Spec):
-    model: Text | None = None  # a quantised .tflite file, in place of the workload's model
-    samples: Text | None = None  # its inputs and the float model's outputs, as .npz
-    config: Text | None = None  # a board's vela.ini; Arm's reference systems by default
+    #: A quantised `.tflite` file to compile in place of the workload's model.
+    model: Text | None = None
+    #: An `.npz` file of inputs for that model, with the float model's outputs as `expected`.
+    samples: Text | None = None
+    #: Your board's `vela.ini`. By default it is Arm's own.
+    config: Text | None = None
+    #: A section of that file. Give it together with `memory_mode`. By default it is Vela's
+    #: reference system for the NPU.
     system_config: Text | None = None
+    #: A section of that file. Give it together with `system_config`.
     memory_mode: Text | None = None
+    #: What Vela optimises for.
     optimise: Literal["Performance", "Size"] = "Performance"
-    sram_kib: Positive | None = None  # what the board can spare for the model
+    #: The SRAM that the board can spare. A model that needs more fails, with Vela's figure.
+    sram_kib: Positive | None = None
+    #: Whether operators that the NPU lacks may run on the CPU. A model with nothing on the NPU
+    #: always fails.
     cpu_fallback: bool = True
 
     @model_validator(mode="after")

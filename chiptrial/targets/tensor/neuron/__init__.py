@@ -43,7 +43,9 @@ _REFUSAL = re.compile(r"\[NCC_E(?:OOM|VRF|UOC|SPP|BVF|MOD|HCA)\d+\].*")
 
 
 class NeuronSettings(BucketSettings):
-    auto_cast: Literal["matmult", "all"] = "matmult"  # what takes a precision other than fp32
+    #: What takes a precision below fp32: only matrix products, or all operators.
+    auto_cast: Literal["matmult", "all"] = "matmult"
+    #: The optimisation level of the Neuron compiler.
     optimization_level: Annotated[int, Field(ge=1, le=3)] = 2
 
 

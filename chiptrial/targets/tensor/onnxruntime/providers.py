@@ -64,10 +64,17 @@ _PACKAGES = {
 
 
 class OnnxRuntimeSettings(GraphSettings):
-    per_channel: bool = True  # dynamic int8: one scale per output channel, which loses less
+    #: Whether int8 on the CPU provider has one scale for each output channel, which loses less.
+    per_channel: bool = True
+    #: The execution provider. By default it is `CPU`, `CUDA` or `MIGraphX`, by device. The devices
+    #: `gpu` and `npu` need one.
     provider: Text | None = None
-    provider_options: list[Annotated[str, Field(pattern=r"^[^=\s]+=")]] = []  # key=value
-    plugin: Text | None = None  # a module with get_library_path(), such as onnxruntime_qnn
+    #: Options for the provider, each as `key=value`. Those that choose the device or precision are
+    #: set for you.
+    provider_options: list[Annotated[str, Field(pattern=r"^[^=\s]+=")]] = []
+    #: The module of a plug-in provider, such as `onnxruntime_qnn`. It must have
+    #: `get_library_path()`.
+    plugin: Text | None = None
 
     @field_validator("provider_options", mode="before")
     @classmethod

@@ -29,8 +29,10 @@ _HOST_TROUBLE = ("cuda runtime", "cuda driver", "cuda initialization", "out of m
 
 
 class TensorRtSettings(Spec):
+    #: How long the builder searches for faster kernels.
     optimization_level: Annotated[int, Field(ge=0, le=5)] = 3
-    typical_length: Count = 64  # tokens: the shape that kernels are chosen for
+    #: The length in tokens for which kernels are chosen.
+    typical_length: Count = 64
 
 
 def make_logger(trt: Any) -> Any:

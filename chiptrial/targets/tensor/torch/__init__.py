@@ -35,8 +35,11 @@ _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
 class TorchSettings(GraphSettings):
+    #: With `inductor`, one library is compiled ahead of time for all shapes. That needs a C++
+    #: compiler and, on a GPU, the CUDA toolkit or ROCm's headers. It takes no int8.
     mode: Literal["eager", "inductor"] = "eager"
-    max_autotune: bool = False  # Inductor times several kernels for each product
+    #: Whether Inductor times several kernels for each matrix product.
+    max_autotune: bool = False
 
 
 class TorchRuntime(Runtime):
