@@ -38,14 +38,17 @@ def because(record: Record, prices: Prices) -> str:
     # A price in a new currency has no one unit.
     is_one_currency = not any(change.input.endswith("currency") for change in changes)
     known = {each.name for each in record.inputs} if is_one_currency else set()
-    shown = [_clause(change, known, prices) for change in changes[:_CHANGES_SHOWN]]
+    plainest = sorted(changes, key=lambda each: each.kind == "price" and each.input not in known)
+    shown = [_clause(change, known, prices) for change in plainest[:_CHANGES_SHOWN]]
     rest = len(changes[_CHANGES_SHOWN:])
     return f"because {listed(shown + [f'{rest:,} more changed'] * bool(rest))}"
 
 
 def _clause(change: Change, cost_inputs: set[str], prices: Prices) -> str:
-    if change.input not in cost_inputs or change.before is None or change.after is None:
+    if change.after is None or change.input not in cost_inputs:
         return re.sub(r"^(The|It) ", lambda word: word[0].lower(), change.detail.removesuffix("."))
     name = input_name(change.input, prices)
     label = name.label[:1].lower() + name.label[1:]
+    if change.before is None:
+        return f"the {label} is now {name.show(change.after, 6)}"
     return f"the {label} went from {name.span(change.before, change.after, 6)}"

@@ -1,6 +1,7 @@
 """What to sign for an option, and when, in sentences."""
 
 from collections import Counter
+from itertools import pairwise
 
 from chiptrial.decision.explain.wording import listed, money
 from chiptrial.report.text import counted, number, percent
@@ -10,9 +11,7 @@ from chiptrial.spec.record.schema import Burst, CaseCost
 
 def fleet_plan(offer: Offer, case: CaseCost, prices: Prices, noun: str, purpose: str = "") -> str:
     if offer.own is None:
-        nodes = case.nodes
-        later = f" in year 1 and {nodes[-1]:,} in year {len(nodes)}" * (nodes[-1] != nodes[0])
-        return f"Rent {counted(nodes[0], noun)}{purpose}{later}.{_commitments(case)}"
+        return f"Rent {_sizes(case.nodes, noun, purpose)}.{_commitments(case)}"
     rented = _burst(case.burst, noun) if case.burst else ""
     if not any(case.owned_nodes):
         return f"Buy nothing.{rented}"
@@ -25,13 +24,21 @@ def fleet_plan(offer: Offer, case: CaseCost, prices: Prices, noun: str, purpose:
     return f"{verb} {_additions(case.owned_nodes, noun)}, at {price}.{_life(own, case)}{rented}"
 
 
+def _sizes(nodes: list[int], noun: str, purpose: str) -> str:
+    years = enumerate(pairwise(nodes), start=1)
+    later = [
+        f"{now:,} from month {12 * year + 1}" for year, (before, now) in years if now != before
+    ]
+    return listed([counted(nodes[0], noun) + purpose + " now" * bool(later), *later], len(nodes))
+
+
 def _additions(owned: list[int], noun: str) -> str:
     steps: list[str] = []
     for year, (before, now) in enumerate(zip([0, *owned], owned, strict=False)):
         if now > before:
             count = f"{now - before:,} more" if steps else counted(now, noun)
             steps.append(f"{count} {_when(12 * year + 1)}")
-    return listed(steps)
+    return listed(steps, len(steps))  # cut short, its "and 4 more" would read as nodes
 
 
 def _life(own: Own, case: CaseCost) -> str:

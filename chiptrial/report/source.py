@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 
 from chiptrial.report.blocks import UNMEASURED, Cell, Section
 from chiptrial.report.names import Name
+from chiptrial.report.text import commas, number
 from chiptrial.spec.candidate import Deployment
 from chiptrial.spec.prices.schema import Offer, Prices
 from chiptrial.spec.profiles import PROFILES
@@ -107,6 +108,12 @@ def at_least(result: CandidateResult) -> str:
     return "at least " * result.is_floor
 
 
+def real_time(result: CandidateResult) -> str:
+    """Of speech: a replica's seconds for each second of audio."""
+    factor = result.real_time_factor
+    return f"real-time factor {'at most ' * result.is_floor}{number(factor)}" if factor else ""
+
+
 def gates_changed(record: Record) -> str:
     history = record.context.gates_history
     if len(history) < 2:
@@ -146,7 +153,9 @@ class KindReport(ABC):
         if not result.capacity_rps:
             return Cell("no rate passed", style="absent") if result.capacity else UNMEASURED
         rate = Name("", self.capacity_unit).show(result.capacity_rps, 3)
-        return Cell(at_least(result) + rate, f"one {self.process_name}")
+        return Cell(
+            at_least(result) + rate, commas([f"one {self.process_name}", real_time(result)])
+        )
 
     def fleet_note(self, source: ReportSource, winner: Option) -> str:
         """Follows what the first screen says of the winner's fleet."""

@@ -166,7 +166,7 @@ def _change(kind: ChangeKind, place: Place, old: Any, new: Any) -> Change:
         detail = "was removed"
     else:
         detail = f"went from {_shown(old)} to {_shown(new)}"
-    are_numbers = {type(old), type(new)} <= {int, float}
+    are_numbers = {type(old), type(new)} <= {int, float, type(None)}
     numbers = {"before": old, "after": new} if are_numbers else {}
     return Change(kind=kind, input=name, detail=f"{name} {detail}.", **numbers)
 

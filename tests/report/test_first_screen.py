@@ -8,6 +8,7 @@ from chiptrial.decision.explain.open_questions import has_wrong_target
 from chiptrial.errors import CandidateError
 from chiptrial.report.alarms import alarms
 from chiptrial.report.names import Name, with_gate_words
+from chiptrial.report.plans import fleet_plan
 from chiptrial.spec.record.results import Growth, Resources
 from chiptrial.targets.registry import find_target
 from chiptrial.verification import differences
@@ -44,7 +45,7 @@ def test_training_says_what_went_wrong_and_passes_nothing_that_never_ran(made):
 
 @pytest.mark.parametrize(
     ("target", "work"),
-    [("openvino", "training"), ("openvino", "text-generation"), ("vllm", "embedding")],
+    [("openvino", "training"), ("xla", "text-generation"), ("vllm", "embedding")],
 )
 def test_each_refusal_of_a_target_is_told_from_a_missing_device(target, work):
     with pytest.raises(CandidateError) as refusal:
@@ -93,6 +94,38 @@ def test_a_new_record_says_what_it_replaces_and_why(tmp_path):
     assert f"made on {new.context.created_at:%Y-%m-%d %H:%M} UTC" in text
     assert f"replaces the decision of {old.context.created_at:%Y-%m-%d %H:%M} UTC" in text
     assert "because the on-demand price of rented went from 0.41 to 1.23 USD an hour." in text
+
+
+def test_a_price_that_is_new_is_named_in_words(tmp_path):
+    decided_again(tmp_path, hourly=0.41)
+    text = first_screen(decided_again(tmp_path)[1])
+    assert "the storage cost of rented is now 5 USD a node-month" in text
+
+
+@pytest.mark.parametrize(
+    ("terms", "nodes", "said"),
+    [
+        ("rent", [4, 5, 5], "Rent 4 nodes now and 5 from month 13."),
+        ("rent", [4, 4, 4], "Rent 4 nodes."),
+        ("rent", [4, 4, 2], "Rent 4 nodes now and 2 from month 25."),
+        ("own", [4, 5, 5], "Buy 4 nodes now and 1 more in month 13, at 3,100 USD each."),
+        ("own", list(range(1, 11)), "month 97 and 1 more in month 109, at"),
+    ],
+)
+def test_a_fleet_is_told_by_when_it_changes(terms, nodes, said):
+    record, _, prices = trial("decided")
+    stated = {"rent": {"hourly": 1}, "own": {"purchase": 3100, "power_w": 100}}
+    (offer,) = d.make_prices([d.offer("o", **{terms: stated[terms]})]).offers
+    case = changed(record.options[0].cases.base, nodes=nodes, owned_nodes=nodes)
+    assert said in fleet_plan(offer, case, prices, "node")
+
+
+def test_speech_shows_its_real_time_factor():
+    record, workload, prices = trial("decided")
+    result = changed(record.candidates[0], real_time_factor=0.025)
+    assert (
+        "real-time factor 0.025" in as_source(record, workload, prices).kind.capacity(result).note
+    )
 
 
 LEAK = Growth(name="memory_bytes", first=1e8, last=2e8, seconds=120, per_hour=3e9)

@@ -15,9 +15,9 @@ def sentence(text: str) -> str:
     return start + text[1:] + ("" if text.endswith(".") else ".")
 
 
-def listed(names: list[str]) -> str:
-    if len(names) > _MOST_LISTED + 1:
-        names = [*names[:_MOST_LISTED], f"{len(names) - _MOST_LISTED} more"]
+def listed(names: list[str], most: int = _MOST_LISTED) -> str:
+    if len(names) > most + 1:
+        names = [*names[:most], f"{len(names) - most} more"]
     return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from chiptrial.decision.resources.bottleneck import stage_name
 from chiptrial.report.blocks import UNMEASURED, Cell, Section, Table, cells, side_by_side
-from chiptrial.report.source import LIMITS, ReportSource, at_least
+from chiptrial.report.source import LIMITS, ReportSource, at_least, real_time
 from chiptrial.report.text import capital, number, percent, size, words
 from chiptrial.spec.record.results import Growth, Resources
 
@@ -23,7 +23,10 @@ def capacity_limits(source: ReportSource) -> Section:
     rows = [
         cells(
             result.name,
-            at_least(result) + number(result.capacity_rps or capacity.estimate_rps),
+            Cell(
+                at_least(result) + number(result.capacity_rps or capacity.estimate_rps),
+                real_time(result),
+            ),
             Cell(LIMITS[capacity.limited_by], "a floor" * capacity.is_floor, "strong"),
             capacity.detail,
         )

@@ -26,7 +26,7 @@ class Change(Spec):
     kind: ChangeKind
     input: str  # its key, such as offers.rented.rent.hourly
     detail: str
-    before: float | None = None  # where one number took another's place
+    before: float | None = None  # of a number, which may have been added or removed
     after: float | None = None
 
 
