@@ -4,6 +4,7 @@ import dataclasses
 
 from chiptrial.report.blocks import UNMEASURED, Cell, Section, Table, cells, verdict_cell
 from chiptrial.report.files import render
+from chiptrial.report.names import metric_words
 from chiptrial.report.source import ReportSource
 from chiptrial.report.summary import outcome_cell
 from chiptrial.report.text import amount, words
@@ -54,4 +55,4 @@ def _quality(result: CandidateResult) -> Cell:
         return UNMEASURED
     style = ".4g" if quality.correct is None else ".2%"
     reference = "" if quality.reference is None else f"reference {quality.reference:{style}}"
-    return Cell(f"{quality.value:{style}} {words(quality.metric)}", reference)
+    return Cell(f"{quality.value:{style}} {metric_words(quality.metric)}", reference)

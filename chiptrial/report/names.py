@@ -9,6 +9,10 @@ from chiptrial.decision.cost.burst import PREFIX
 from chiptrial.report.text import capital, number, percent, words
 from chiptrial.spec.prices.schema import PART_PRICES, TOKEN_PRICES, Prices
 
+_METRICS = {
+    **{key: key.upper() for key in ("cer", "f1", "mae", "mrr", "ndcg", "rmse", "wer")},
+    **{"chrf": "chrF", "map": "mAP", "roc_auc": "ROC AUC", "rouge": "ROUGE-L"},
+}
 # By the last part of an input's name. "$" stands for its currency.
 _INPUTS = {
     "daily_requests": ("demand", "requests a day"),
@@ -205,6 +209,13 @@ class Name:
         if lower is None:
             return f"{self.show(upper, digits)} or less"
         return self.span(lower, upper, digits)
+
+
+def metric_words(metric: str, is_heading: bool = False) -> str:
+    """As its field spells it. One that is cut off at a rank has that after an @."""
+    name, at, rank = metric.partition("@")
+    plain = capital(words(name)) if is_heading else words(name)
+    return _METRICS.get(name, plain) + at + rank
 
 
 def input_name(name: str, prices: Prices) -> Name:

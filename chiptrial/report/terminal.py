@@ -1,5 +1,6 @@
 """The short summary that ends a run."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,6 +13,7 @@ from rich.text import Text
 from chiptrial.decision.explain.wording import listed
 from chiptrial.printable import plain
 from chiptrial.report import alarms
+from chiptrial.report.names import metric_words
 from chiptrial.report.source import (
     LIMITS,
     PER_REQUEST,
@@ -23,12 +25,13 @@ from chiptrial.report.source import (
     status_of,
 )
 from chiptrial.report.summary import OUTPRICED, outcome_cell
-from chiptrial.report.text import VERDICTS, amount, capital, number, words
+from chiptrial.report.text import VERDICTS, amount, number
 from chiptrial.spec.record.results import CandidateResult
 from chiptrial.spec.record.schema import Option, Record
 
 _ROWS_SHOWN = 10
 _WIDEST = 100
+_HEADING_WIDTH = 14
 _MOST_FIGURES = 5  # of a candidate, to fit 80 columns
 _COLOURS = {"pass": "blue", "fail": "red", "inconclusive": "yellow", "not_measured": "dim"}
 
@@ -56,6 +59,8 @@ def print_summary(record: Record, path: Path, console: Console, *, report: KindR
 def _print_trimmed(table: Table, console: Console) -> None:
     """Rich pads each line with spaces, which wrap when the window is narrowed."""
     options = console.options.update_width(min(console.width, _WIDEST))
+    if console.measure(table, options=options.update_width(999)).maximum > options.max_width:
+        table.padding = 0  # rather than break a candidate's name
     for segments in console.render_lines(table, options, pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()
@@ -67,8 +72,13 @@ def _text(text: str, style: str = "") -> Text:
     return Text(plain(text), style)
 
 
+def _heading(text: str) -> Text:
+    """A long one would take the room of the names."""
+    return Text("\n").join(map(_text, textwrap.wrap(text, _HEADING_WIDTH, break_long_words=False)))
+
+
 def _table(*headers: str, numeric: Iterable[int]) -> Table:
-    columns = [Column(_text(header), overflow="fold") for header in headers]
+    columns = [Column(_heading(header), overflow="fold") for header in headers]
     for index in numeric:
         columns[index].justify, columns[index].no_wrap = "right", True
     return Table(
@@ -100,7 +110,7 @@ def _figures(result: CandidateResult, record: Record, kind: KindReport) -> dict[
     figures = {}
     if quality := result.quality:
         style = ".4g" if quality.correct is None and quality.metric != "agreement" else ".1%"
-        figures[capital(words(quality.metric))] = format(quality.value, style)
+        figures[metric_words(quality.metric, is_heading=True)] = format(quality.value, style)
     if result.capacity_rps:
         figures[kind.capacity_heading] = f"{at_least(result)}{number(result.capacity_rps)}/s"
     elif result.outpriced and result.outpriced.upper_rps:

@@ -17,6 +17,7 @@ from support.markets import market
 from support.reports import (
     AWKWARD_TEXT,
     Document,
+    changed,
     crowded_trial,
     markdown_in,
     page_in,
@@ -79,6 +80,16 @@ def test_the_summary_fits_the_terminal_and_names_the_winner_and_the_report(repor
     assert f"Winner: {record.winner}" in text
     assert f"{record.options[0].cases.base.total:,.0f}" in text
     assert text.endswith("Report: decisions/x/report.html\n")
+
+
+def test_a_crowded_table_closes_up_before_it_breaks_a_name():
+    record = trial("decided")[0]
+    quality = changed(record.candidates[0].quality, metric="ndcg@10")
+    result = changed(record.candidates[0], name="a-runtime-of-many-many-letters", quality=quality)
+    record = changed(record, candidates=[result], options=[])
+    roomy, row = (summary(record, Path("x"), 100).splitlines()[at] for at in (1, 3))
+    assert "NDCG@10" in roomy
+    assert summary(record, Path("x"), len(row) - 2).splitlines()[3].split() == row.split()
 
 
 @pytest.mark.slow

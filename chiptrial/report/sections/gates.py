@@ -17,10 +17,10 @@ from chiptrial.report.blocks import (
     side_by_side,
     verdict_cell,
 )
-from chiptrial.report.names import Name, gate_name, gate_words
+from chiptrial.report.names import Name, gate_name, gate_words, metric_words
 from chiptrial.report.source import ReportSource, caution
 from chiptrial.report.summary import option_cell
-from chiptrial.report.text import VERDICTS, capital, counted, percent, setting, words
+from chiptrial.report.text import VERDICTS, counted, percent, setting
 from chiptrial.spec.record.results import CandidateResult, QualityResult
 from chiptrial.spec.record.schema import Record
 from chiptrial.spec.workload.gates import GateResult, QualityGate
@@ -178,7 +178,7 @@ def _quality_table(source: ReportSource, gate: QualityGate | None) -> Table | No
     ]
     axis = Axis.linear("", [*shares, 1], from_zero=False)
     metric, title = next(iter(scored.values())).metric, ""
-    head = cells("Candidate", capital(words(metric)), "Reference", "Same answer")
+    head = cells("Candidate", metric_words(metric, is_heading=True), "Reference", "Same answer")
     if gate and gate.min_of_reference:
         limit = f"the line is the limit, {percent(gate.min_of_reference, 4)}"
         head += cells(Cell("Share of the reference", limit), "Gate")
