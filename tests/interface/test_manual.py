@@ -29,7 +29,10 @@ def unknown_words(line):
     while words and words[0][0].isalpha() and hasattr(command, "commands"):
         if (command := command.commands.get(words.pop(0))) is None:
             return [line]
-    known = {"--help", *(name for each in command.params for name in each.opts)}
+    known = {
+        "--help",
+        *(name for each in command.params for name in each.opts + each.secondary_opts),
+    }
     return [flag for flag in re.findall(r"(?<!\S)--[a-z-]+", line) if flag not in known]
 
 

@@ -3,12 +3,14 @@
 import contextlib
 import dataclasses
 import json
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import typer
@@ -22,6 +24,7 @@ from support.bundles import write_bundle
 from support.manual import RECORD_ID, scratch_project, written_in
 from support.price_lists import invoke
 from support.projects import edit
+from support.stored import approver
 
 # They need a model, the network or minutes, or they serve until they are stopped.
 ONLY_PARSED = {"run", "measure", "reproduce", "watch", "ui", "prices refresh", "doctor"}
@@ -130,6 +133,10 @@ class Shell:
             assert done.exit_code == 0, done.output
 
     def prepare(self, values):
+        if values.get("reason") and not values["key"]:  # an approver with a key in the usual place
+            (self.project / ".ssh").mkdir()
+            approver(self.project).rename(self.project / ".ssh/id_ed25519")
+            self.stack.enter_context(mock.patch.dict(os.environ, HOME=str(self.project)))
         if values.get("plan"):  # an example's own model is on the Hub
             model = {"id": str(self.project / "model")}
             edit(Path("workload.yaml"), lambda workload: workload.update(model=model))

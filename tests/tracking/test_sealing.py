@@ -114,7 +114,9 @@ def test_a_new_record_cannot_pass_for_an_old_one_or_take_another_file(new, tmp_p
         (copy / name).write_text("x")
     assert differences(copy) == ["report-final.html was added after the record was written"]
     edit(copy, format_version=1)
-    assert "no longer gives its id" in differences(copy)[0]
+    record, document = records.read_decision(copy)
+    assert differences(copy)
+    assert sealing.id_of(copy, document, record.context) != record.id
 
 
 @pytest.mark.parametrize(
