@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from chiptrial.decision.cost.bill import Bill
-from chiptrial.decision.decide import stated_ranking
+from chiptrial.decision.decide import priced_options, stated_ranking
+from chiptrial.decision.explain.contracts import contract_warnings, flat_rents
+from chiptrial.decision.explain.options import stale_price_warnings
 from chiptrial.decision.explain.wording import listed
 from chiptrial.decision.ranking.scoring import NOBODY, Ranking, rank_options
 from chiptrial.errors import InputError
@@ -83,6 +85,8 @@ def pooled(
         )
     options.sort(key=lambda option: option.base)
     best = next((option for option in options if not option.failures), None)
+    if best and by_offer[0][best.offer].entry.offer.own:
+        warnings += _falling_rents(best.offer, members)
     apart = sum(share.separate_total for share in options[0].shares)
     return Pool(
         currency=specs[0].prices.currency,
@@ -92,6 +96,14 @@ def pooled(
         saving=best and apart - best.base,
         warnings=list(dict.fromkeys(warnings)),
     )
+
+
+def _falling_rents(bought: str, members: list[_Member]) -> Iterator[str]:
+    if flat := sorted(set().union(*(flat_rents(member.ranking) for member in members))):
+        yield (
+            f"Rents on {listed(flat)} are taken to stay flat. If they fall, {bought} may lose. "
+            "State rent.price_change_per_year."
+        )
 
 
 def _problems(specs: list[TrialSpec]) -> Iterator[str]:
@@ -166,6 +178,8 @@ def _member(
         )
     if ranking.winner == NOBODY:
         raise InputError(f"No option of {name} passes its gates, so it has nothing to pool.")
+    warnings += contract_warnings(ranking, flips=[])
+    warnings += stale_price_warnings(priced_options(ranking, prices))
     return _Member(ranking, warnings)
 
 

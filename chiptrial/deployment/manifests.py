@@ -37,8 +37,9 @@ _MEMORY_HEADROOM = 1.5  # over the measured peak, which leaves out the supervisi
 class Fleet:
     """In replicas, each of which is a pod."""
 
+    year: int  # the first of the base case that has nodes, from 1
     nodes: int
-    replicas: int  # in the first year of the base case
+    replicas: int
     fewest: int
     most: int  # in the last year of the high case
     target_rps: float | None  # of one, above which more are added
@@ -51,15 +52,17 @@ class Fleet:
             return None
         # A mixed fleet's first owned nodes may come in a later year, or never.
         base, high = (
-            [*filter(None, case.owned_nodes)] or case.nodes
+            case.owned_nodes if any(case.owned_nodes) else case.nodes
             for case in (option.cases.base, option.cases.high)
         )
-        nodes, each, capacity_rps = base[0], option.replicas_per_node, None
+        year, nodes = next(((year, n) for year, n in enumerate(base, 1) if n), (1, 0))
+        each, capacity_rps = option.replicas_per_node, None
         if workload.kind == "online":
             capacity_rps = chosen.result.capacity_rps
         follows_traffic = rent and rent.autoscale  # otherwise the whole fleet is paid for anyway
         fewest = min(1 + workload.sizing.spare_nodes, nodes) if follows_traffic else nodes
         return cls(
+            year=year,
             nodes=nodes,
             replicas=nodes * each,
             fewest=fewest * each,

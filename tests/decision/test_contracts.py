@@ -354,6 +354,21 @@ def test_a_pool_has_credits_once(pool):
     assert (result["separate_total"], result["saving"]) == pytest.approx((97_680, 78_840))
 
 
+def test_a_pool_that_buys_warns_of_the_wait_and_of_flat_rents(tmp_path):
+    def warnings(rent):
+        owned = d.offer("o", own={"purchase": 100, "power_w": 1}, lead_time_days=270)
+        offers, both = [owned, d.offer("cloud", rent=rent)], [d.candidate("c", ["o", "cloud"])]
+        paths = [write(tmp_path, offers, name, candidates=both) for name in "ab"]
+        result = json.loads(invoke("cost", *paths, "--pool", "--capacity=c=100", "--json").stdout)
+        assert result["best_offer"] == "o"
+        return " ".join(result["warnings"])
+
+    flat = warnings({"hourly": 1})
+    assert flat.count("Nothing serves during the lead time of o (270 days)") == 1
+    assert "Rents on cloud are taken to stay flat. If they fall, o may lose" in flat
+    assert "stay flat" not in warnings({"hourly": 1, "price_change_per_year": 0})
+
+
 def test_a_pool_keeps_each_budget(tmp_path):
     """The steady one needs one node alone, and two thirds of the hours of the pool's 13."""
     spike = {"peak_rps": 1200, "daily_requests": 4_320_000, "hourly_profile": [1] + [0] * 23}

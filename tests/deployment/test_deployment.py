@@ -109,6 +109,7 @@ def test_the_manifests_are_valid_and_hold_the_priced_fleet(record, folders):
     target = scaler["metrics"][0]["pods"]["target"]["averageValue"]
     assert target == f"{int(200 * by_name(record)['wide']['capacity_rps'])}m"
     assert [*pods["template"]["spec"]["nodeSelector"].values()] == ["c7i.4xlarge"]
+    assert f"Year 1 takes {pods['replicas']} pods" in (folders["wide"] / "README.md").read_text()
 
 
 def test_the_folders_texts_name_no_path_of_this_host(project, folders):

@@ -24,6 +24,12 @@ def contract_notes(ranking: Ranking, option: int) -> Iterator[str]:
         yield "its own.pue is left out, since a device needs no cooling"
 
 
+def flat_rents(ranking: Ranking) -> set[str]:
+    """The rented offers in the running that state no change in price."""
+    offers = (side.offer for option in ranking.contenders for side in ranking.entries[option].sides)
+    return {offer.id for offer in offers if offer.rent and offer.rent.price_change_per_year is None}
+
+
 def _unused_credits(ranking: Ranking, option: int) -> float:
     entry = ranking.entries[option]
     if not (entry.offer.rent and (granted := entry.offer.rent.credits) and granted.amount):
@@ -50,12 +56,7 @@ def _falling_rents(ranking: Ranking, flips: list[Flip]) -> Iterator[str]:
     """A purchase is paid at today's prices, and its rivals' rents are not."""
     if ranking.winner == NOBODY or not ranking.entries[ranking.winner].offer.own:
         return
-    rivals = (side.offer for option in ranking.contenders for side in ranking.entries[option].sides)
-    flat = {
-        f"offers.{offer.id}.rent.{RENT_CHANGE}"
-        for offer in rivals
-        if offer.rent and offer.rent.price_change_per_year is None
-    }
+    flat = {f"offers.{offer}.rent.{RENT_CHANGE}" for offer in flat_rents(ranking)}
     falls = [flip for flip in flips if flip.input in flat and flip.flips_at < 0 and flip.new_winner]
     if nearest := max(falls, key=lambda flip: flip.flips_at, default=None):
         yield (
