@@ -76,6 +76,21 @@ def test_only_a_measured_pass_can_win(changes, verdict, status):
     assert (loser.cases is None) == ("capacity_rps" in changes)
 
 
+@pytest.mark.parametrize(
+    ("remedy", "is_sent_to_a_host"),
+    [
+        ("No GPU. On a host that has what it needs, run: chiptrial measure w.yaml", True),
+        ("To measure a board, use target: endpoint.", False),
+    ],
+)
+def test_a_target_that_only_compiles_is_sent_to_no_other_host(remedy, is_sent_to_a_host):
+    workload, reason = rivals(), f"It compiled, and nothing ran. {remedy}"
+    changes = {"evidence": "compiled", "verdict": "not_measured", "reason": reason}
+    decision = against(workload, measured(workload.candidates[1], 5).model_copy(update=changes))
+    assert ("--only b" in decision.to_settle[0]) == is_sent_to_a_host
+    assert ("target: endpoint" in decision.to_settle[0]) != is_sent_to_a_host
+
+
 def test_no_winner_tells_failed_from_inconclusive():
     workload = rivals()
     a, b = workload.candidates

@@ -17,6 +17,8 @@ from chiptrial.spec.record.schema import Option, RecordContext
 
 # Evidence holds only the words in which a target was refused.
 _WRONG_TARGET = re.compile(r"\S+ (cannot train|does not generate text|serves only)\b")
+# A target that only compiles does the same on every host, so its reason names none to go to.
+_ONLY_COMPILES = re.compile(r"It compiled, and nothing ran\.(?!.*chiptrial measure)", re.DOTALL)
 
 
 def has_wrong_target(result: CandidateResult) -> bool:
@@ -77,6 +79,8 @@ def _unsettled_candidate(entry: Entry, sizing: KindSizing) -> str:
         return "" if result.outpriced else f"{result.name}: {result.reason} {remedy}"
     if has_wrong_target(result):
         return f"{result.name} needs another target: {result.reason}"
+    if verdict == "not_measured" and _ONLY_COMPILES.match(result.reason):
+        return f"{result.name} was not measured. {result.reason}"
     if verdict == "not_measured":
         return (
             f"{result.name} was not measured. Measure it on a host that has its device "
