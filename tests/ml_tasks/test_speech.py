@@ -90,7 +90,7 @@ def test_a_long_clip_is_cut_into_windows_and_the_user_is_told(tmp_path):
     )
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_a_transcription_endpoint_is_scored_loaded_and_priced_by_the_hour(tmp_path):
     import soundfile
 
@@ -121,7 +121,7 @@ def test_a_transcription_endpoint_is_scored_loaded_and_priced_by_the_hour(tmp_pa
         offer = {"id": "api", "source": "test", "region": "x", "api": {"per_million_requests": 500}}
         candidate = {"name": "api", "target": "endpoint", "settings": settings, "offers": ["api"]}
         edit(tmp_path / "prices.yaml", lambda prices: prices.update(offers=[offer]))
-        demand = {"daily_requests": 1000, "peak_rps": 5}
+        demand = {"daily_requests": 100_000, "peak_rps": 5}
         edit(tmp_path / "workload.yaml", lambda w: w.update(candidates=[candidate], demand=demand))
         try:
             record = run_json(tmp_path, "run", "--profile", "smoke")
