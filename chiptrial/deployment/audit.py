@@ -20,7 +20,7 @@ from chiptrial.http_client import Client, api_key_in
 from chiptrial.meters.spending import SpendCap
 from chiptrial.preflight import read_inputs
 from chiptrial.project import project_lock, scratch_folder
-from chiptrial.report.text import capital, counted
+from chiptrial.report.text import counted
 from chiptrial.serve.config import MODEL_NAME, SERVING_SETTINGS, STATUS_PATH, ReplicaStatus
 from chiptrial.spec.base import Spec
 from chiptrial.spec.candidate import Candidate
@@ -29,7 +29,6 @@ from chiptrial.spec.evidence.scores import Scores
 from chiptrial.spec.profiles import PROFILES, ProfileName
 from chiptrial.spec.record.results import CandidateResult, CapacityResult
 from chiptrial.spec.workload.faults import KILL
-from chiptrial.spec.workload.gates import GateResult
 from chiptrial.spec.workload.reading import TrialSpec
 from chiptrial.targets.registry import find_target
 from chiptrial.targets.servers.base import GenerationTarget
@@ -201,12 +200,8 @@ def _gates(chosen: Chosen, result: CandidateResult) -> Iterator[Check]:
             was = before[gate.name]
             finding = _FINDINGS.get(gate.verdict, "unknown")
             finding = "same" if gate.verdict == was.verdict == "fail" else finding
-            yield Check(name=gate.name, finding=finding, detail=_gate_detail(gate, was))
-
-
-def _gate_detail(gate: GateResult, was: GateResult) -> str:
-    shown = figure(was.observed) if isinstance(was.observed, float) else was.observed
-    return f"{capital(gate.detail)}. The record has {shown}."
+            detail = f"Now: {gate.detail}. Recorded: {was.detail}."
+            yield Check(name=gate.name, finding=finding, detail=detail)
 
 
 def _answers(chosen: Chosen, evidence: Evidence) -> Iterator[Check]:
