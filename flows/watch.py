@@ -18,6 +18,7 @@ from chiptrial.spec.profiles import ProfileName
 from chiptrial.spec.stages import Stage
 from chiptrial.tasks.evidence import NeedsTrialError
 from chiptrial.tasks.record import RunOutcome
+from chiptrial.tasks.stage import masking_errors
 from chiptrial.watch.checks import Finding, check_lines, check_workload
 
 _RETRY_DELAYS_S: list[float] = [10, 60]
@@ -58,6 +59,7 @@ def watch(
     cache_policy=NO_CACHE,
     persist_result=False,
 )
+@masking_errors()
 def check_sources(
     workload: Path,
     profile: ProfileName | None,

@@ -1,14 +1,17 @@
 """What the tasks have in common."""
 
+import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import ParamSpec, TypeVar
 
 from prefect import State, Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed
 
+from chiptrial.errors import InputError
+from chiptrial.masking import without_secrets
 from chiptrial.spec.evidence.schema import Stop
 from chiptrial.trial.candidate import CandidateTrial
 from chiptrial.trial.kind_trial import Round
@@ -22,9 +25,20 @@ _BUSY_STATUSES = {408, 429, 500, 502, 503, 504}
 
 def stage(name: str, run_name: str | None = None) -> Callable[[Callable[P, R]], Task[P, R]]:
     """Prefect's cache is off: it keys on arguments, and ours on the content behind them."""
-    return task(
+    return lambda function: task(
         name=name, task_run_name=run_name or name, cache_policy=NO_CACHE, persist_result=False
-    )
+    )(masking_errors()(function))
+
+
+@contextlib.contextmanager
+def masking_errors() -> Iterator[None]:
+    """Prefect stores a failed task's error, and a client's own may quote a URL with its login."""
+    try:
+        yield
+    except Exception as error:
+        for each in (each for each in _chain_of(error) if not isinstance(each, InputError)):
+            each.args = tuple(without_secrets(a) if isinstance(a, str) else a for a in each.args)
+        raise
 
 
 def retried_stage(name: str) -> Callable[[Callable[P, R]], Task[P, R]]:
@@ -38,10 +52,7 @@ def retried_stage(name: str) -> Callable[[Callable[P, R]], Task[P, R]]:
 
 def is_transient(error: object) -> bool:
     """Our own errors only quote a client's, so the whole chain is searched."""
-    chain: list[BaseException] = []
-    while isinstance(error, BaseException) and error not in chain:
-        chain.append(error)
-        error = error.__cause__ or error.__context__
+    chain = _chain_of(error)
     # By name, as each HTTP library has its own, and some are slow to import.
     kinds = {kind.__name__ for each in chain for kind in type(each).__mro__}
     statuses = {getattr(getattr(each, "response", None), "status_code", None) for each in chain}
@@ -50,6 +61,14 @@ def is_transient(error: object) -> bool:
     is_locked = "OperationalError" in kinds and "is locked" in said
     is_away = bool(kinds & _AWAY or statuses & _BUSY_STATUSES)
     return is_locked or (is_away and "OfflineModeIsEnabled" not in kinds)
+
+
+def _chain_of(error: object) -> list[BaseException]:
+    chain: list[BaseException] = []
+    while isinstance(error, BaseException) and error not in chain:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
 
 
 def take_rounds(trial: CandidateTrial, rounds: Iterable[Round]) -> None:

@@ -1,6 +1,7 @@
 """Which failures a task is tried again for."""
 
 import sqlite3
+import traceback
 
 import httpx
 import pytest
@@ -8,7 +9,7 @@ from huggingface_hub.errors import OfflineModeIsEnabled
 
 from chiptrial.errors import InputError
 from chiptrial.processes import free_port
-from chiptrial.tasks.stage import is_transient
+from chiptrial.tasks.stage import is_transient, stage
 from chiptrial.tracking.tracker import open_experiment
 from support.watching import http_server
 
@@ -33,6 +34,20 @@ def test_an_absent_or_busy_mlflow_is_transient_behind_our_own_message(tmp_path, 
     with http_server(lambda *_: (503, b"")) as busy, http_server(lambda *_: (403, b"")) as closed:
         urls = f"http://127.0.0.1:{free_port()}", busy, closed
         assert list(map(is_tried_again, urls)) == [True, True, False]
+
+
+def test_a_stages_error_loses_its_secrets_and_is_still_transient(monkeypatch):
+    from mlflow import MlflowClient, MlflowException
+
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    password = "n0t-f0r-sharing"
+    client = MlflowClient(f"http://team:{password}@127.0.0.1:{free_port()}")
+    with pytest.raises(MlflowException, match=password):
+        client.get_run("any")
+    with pytest.raises(MlflowException, match=r"127\.0\.0\.1") as error:
+        stage("log")(lambda: client.get_run("any")).fn()
+    assert password not in "".join(traceback.format_exception(error.value))
+    assert is_transient(error.value)
 
 
 def test_bad_input_and_working_offline_are_not_and_a_locked_store_is():

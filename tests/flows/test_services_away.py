@@ -87,9 +87,11 @@ def test_no_secret_is_in_any_file_or_output(story):
 
 def test_the_hub_is_needed_only_until_the_model_is_fetched(tmp_path):
     files = {path.name: path.read_bytes() for path in tiny_classifier(tmp_path / "hub").iterdir()}
-    commit, hub = "a" * 40, {"is_up": True}
+    commit, hub = "a" * 40, {"is_up": True, "goes_at": "model.safetensors"}
 
     def answer(method, path, *_):
+        if path.rpartition("/")[2] == hub["goes_at"]:
+            hub["is_up"] = False
         if not hub["is_up"]:
             return 503, b""
         if "/tree/" in path:
@@ -108,11 +110,9 @@ def test_the_hub_is_needed_only_until_the_model_is_fetched(tmp_path):
         env = os.environ | {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path / "hf")}
         env |= {"HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": str(tmp_path / "hf/hub")}
         with Run(project, "--until=export", env=env) as run:
-            run.until("screen")
-            hub["is_up"] = False
             assert run.end() == 2
         assert "team/tiny could not be fetched" in json.loads(run.stdout)["errors"][0]
-        hub["is_up"] = True
+        hub.update(is_up=True, goes_at=None)
         with Run(project, "--until=compile", env=env) as run:
             run.until("compile")
             hub["is_up"] = False
