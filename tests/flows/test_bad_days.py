@@ -16,7 +16,8 @@ from support.projects import redone, run_json, write_project
 from support.runs import Run, column, namespace, open_runs
 from support.watching import ROWS, make_owning_cheap, word_classifier
 
-STAGES = ["screen", "export", "compile", "quality ort", "load", "failure", "cost", "record"]
+# The export is taken while Prefect starts, so the kills before these meet it.
+STAGES = ["screen", "compile", "quality ort", "load", "failure", "cost", "record"]
 
 
 def stores(project):
@@ -95,7 +96,7 @@ def test_a_kill_at_each_stage_loses_only_the_step_in_progress(tmp_path):
             assert run.signal(signal.SIGKILL) == -signal.SIGKILL
         worked_on.append(run.progress)
     record = run_json(project, "run", "--profile", "smoke")
-    for line in ("export fetching", "compile ort", "quality ort", "load ort: capacity"):
+    for line in ("compile ort", "quality ort", "load ort: capacity"):
         runs = [any(each.startswith(line) for each in progress) for progress in worked_on]
         assert sum(runs) == 2, line  # the one that was killed there, and the next
     assert record["winner"] == {"candidate": "ort", "offer": "rented"}
