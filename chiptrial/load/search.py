@@ -102,6 +102,7 @@ def _longest_answer_s(slo: Slo, output_tokens: int) -> float:
 class Search:
     def __init__(self, runner: Runner, slo: Slo, budget: Budget, seed: int) -> None:
         self.requests = 0
+        self.has_answered = False
         self._runner = runner
         self._slo = slo
         self._budget = budget
@@ -189,6 +190,7 @@ class Search:
     def _send(self, arrivals: Floats | ClosedLoop, warmup_s: float, patience: Patience) -> Requests:
         rows = self._runner(arrivals, self._seed(), warmup_s, patience)
         self.requests += len(rows)
+        self.has_answered |= bool(rows.succeeded.any())
         return rows
 
     def _seed(self) -> int:

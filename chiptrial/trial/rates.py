@@ -161,6 +161,14 @@ def search_capacity(job: LoadJob, replicas: list[Replica], purpose: str) -> list
     predicted_rps = job.predicted_rps and job.predicted_rps * len(replicas)
     trials = search.run(on_trial=lambda _: check_alive(replicas), predicted_rps=predicted_rps)
     check_alive(replicas)
+    slowest = min(trials, key=lambda trial: trial.rate_rps, default=None)
+    if search.has_answered and slowest and not slowest.rows.succeeded.any():
+        # No rate explains that, so it says nothing of the capacity.
+        raise CandidateError(
+            f"It answered at first, and then no request at {slowest.rate_rps:.3g} a second "
+            f"({slowest.rows.error[0]}). It may be down, out of quota or still overloaded. "
+            "Check it, and run again."
+        )
     return trials
 
 

@@ -1,6 +1,7 @@
 """A trial on the team's own requests, with a candidate that is another model."""
 
 import contextlib
+import itertools
 import json
 import sqlite3
 from pathlib import Path
@@ -108,6 +109,26 @@ def test_a_server_that_refuses_a_logged_request_is_not_quoted(llama, tmp_path):
         (evidence,) = scored(project_with_log(tmp_path, llama, hosted(server.url)))
     assert "HTTP 400 to log.jsonl:8, which has messages, tools" in evidence.about.stop.reason
     assert "secret" not in evidence.about.stop.reason
+
+
+@pytest.mark.slow
+def test_a_server_that_goes_down_in_its_search_is_not_measured(llama, tmp_path):
+    timed = itertools.count()
+
+    def script(call):
+        call.server.closing.wait(0.02)
+        if call.json.get("stream") and next(timed) >= 20:  # within the probe
+            call.reply({}, 500)
+        else:
+            another_model(call)
+
+    with scripted(script, metadata={"ok": True}) as server:
+        project = project_with_log(tmp_path, llama, hosted(server.url), gates={"tpot_ms": {}})
+        (evidence,) = scored(project, until="load")
+    stop = evidence.about.stop
+    assert (stop.stage, stop.is_finding, evidence.runs("capacity")) == ("load", False, [])
+    assert "It answered at first" in stop.reason
+    assert "http_500" in stop.reason
 
 
 @pytest.mark.slow
