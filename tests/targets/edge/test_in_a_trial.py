@@ -26,7 +26,13 @@ BOARDS = {"npu": "Ethos-U85-256", "fpga": "Alveo U250"}
 def results(tmp_path_factory):
     torch = "torch==" + importlib.metadata.version("torch").partition("+")[0]
     python = side_python(
-        "litert", torch, "litert-torch==0.10.*", "ethos-u-vela", "pydantic", "transformers<6"
+        "litert",
+        torch,
+        "litert-torch==0.10.*",
+        "ethos-u-vela",
+        "orjson",
+        "pydantic",
+        "transformers<6",
     )
     npu = NPU | {"accelerator": BOARDS["npu"]}
     candidates = [

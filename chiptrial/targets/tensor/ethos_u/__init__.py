@@ -149,7 +149,7 @@ class EthosU(BaseTarget):
                 return unavailable(
                     "Give a quantised .tflite file as settings.model. Or, to have the workload's "
                     "model converted, name as python: an interpreter with: pip install "
-                    '"litert-torch>=0.10" ethos-u-vela pydantic'
+                    '"litert-torch>=0.10" ethos-u-vela orjson pydantic'
                 )
         return Probe(can_compile=True, can_run=False, missing=_NO_BOARD, versions=versions)
 
