@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from chiptrial.errors import InputError
+from chiptrial.errors import InputError, chain_of
 from chiptrial.masking import without_secrets
 
 # The system's words, which most libraries quote, and SQLite's.
@@ -46,10 +46,7 @@ def disk_problem(error: BaseException, folders: Iterable[Path]) -> InputError | 
 
 
 def with_causes(error: BaseException) -> str:
-    chain = {id(error): error}
-    while (cause := error.__cause__ or error.__context__) and id(cause) not in chain:
-        error = chain[id(cause)] = cause
-    return "\n".join(map(str, chain.values()))
+    return "\n".join(map(str, chain_of(error)))
 
 
 def _mount_of(folder: Path) -> Path:

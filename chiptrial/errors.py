@@ -31,6 +31,15 @@ class RejectedError(CandidateError):
     """The candidate can never serve this model, as when a compiler refuses it. It fails."""
 
 
+def chain_of(error: object) -> list[BaseException]:
+    """An exception, and then each that led to it. Empty for anything else."""
+    chain: dict[int, BaseException] = {}
+    while isinstance(error, BaseException) and id(error) not in chain:
+        chain[id(error)] = error
+        error = error.__cause__ or error.__context__
+    return list(chain.values())
+
+
 def memory_error_in(text: str) -> str | None:
     """The first line that says so, in the words of any runtime."""
     found = _OUT_OF_MEMORY.search(text)

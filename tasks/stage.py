@@ -10,7 +10,7 @@ from prefect import State, Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed
 
-from chiptrial.errors import InputError
+from chiptrial.errors import InputError, chain_of
 from chiptrial.masking import without_secrets
 from chiptrial.spec.evidence.schema import Stop
 from chiptrial.trial.candidate import CandidateTrial
@@ -36,7 +36,7 @@ def masking_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        for each in (each for each in _chain_of(error) if not isinstance(each, InputError)):
+        for each in (each for each in chain_of(error) if not isinstance(each, InputError)):
             each.args = tuple(without_secrets(a) if isinstance(a, str) else a for a in each.args)
         raise
 
@@ -52,7 +52,7 @@ def retried_stage(name: str) -> Callable[[Callable[P, R]], Task[P, R]]:
 
 def is_transient(error: object) -> bool:
     """Our own errors only quote a client's, so the whole chain is searched."""
-    chain = _chain_of(error)
+    chain = chain_of(error)
     # By name, as each HTTP library has its own, and some are slow to import.
     kinds = {kind.__name__ for each in chain for kind in type(each).__mro__}
     statuses = {getattr(getattr(each, "response", None), "status_code", None) for each in chain}
@@ -61,14 +61,6 @@ def is_transient(error: object) -> bool:
     is_locked = "OperationalError" in kinds and "is locked" in said
     is_away = bool(kinds & _AWAY or statuses & _BUSY_STATUSES)
     return is_locked or (is_away and "OfflineModeIsEnabled" not in kinds)
-
-
-def _chain_of(error: object) -> list[BaseException]:
-    chain: list[BaseException] = []
-    while isinstance(error, BaseException) and error not in chain:
-        chain.append(error)
-        error = error.__cause__ or error.__context__
-    return chain
 
 
 def take_rounds(trial: CandidateTrial, rounds: Iterable[Round]) -> None:
